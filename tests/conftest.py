@@ -1,0 +1,32 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from tests.emulator import emulated
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=30, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+torch.set_num_threads(1)  # tests run in parallel processes
+
+
+def pytest_addoption(parser):
+    parser.addoption("--emulate", action="store_true", help="where a test runs a model, run the emulated kernel (slow)")
+
+
+def pytest_collection_modifyitems(items):
+    if not torch.cuda.is_available():
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU"))
+
+
+@pytest.fixture(params=[pytest.param("cpu", id="model"), pytest.param("cuda", id="gpu", marks=pytest.mark.gpu)])
+def device(request):
+    """Where a named variant runs: its model on the CPU, or its kernels on the GPU."""
+    if request.param == "cpu" and request.config.getoption("--emulate"):
+        with emulated():
+            yield request.param
+    else:
+        yield request.param

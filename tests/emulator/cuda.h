@@ -1,0 +1,95 @@
+// CUDA's keywords and intrinsics for the emulator. Warp intrinsics take the whole warp, whatever their mask.
+#pragma once
+#include <math.h>
+
+#include "threads.h"
+
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __grid_constant__
+#define __shared__ static  // right only without clusters: a cluster's kernel must use dynamic_shared()
+
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+
+namespace emulator {
+// Post x, wait for the warp, and return what every lane posted.
+template <typename T>
+const unsigned long long* post(T x) {
+  Warp& warp = *self->warp;
+  unsigned long long* posted = warp.posted[warp.phase % 2];
+  if (warp.arrived == 0) std::fill_n(posted, 32, 0);
+  memcpy(&posted[threadIdx.x % 32], &x, sizeof(T));
+  warp.wait(warp.arrive());
+  return posted;
+}
+
+template <typename T>
+T from_lane(T x, unsigned lane) {
+  memcpy(&x, post(x) + lane, sizeof(T));
+  return x;
+}
+
+template <typename T, typename Combine>
+T reduce(T x, Combine combine) {
+  const auto* posted = post(x);
+  T result = posted[0];
+  for (int lane = 1; lane < 32; ++lane) result = combine(result, T(posted[lane]));
+  return result;
+}
+
+template <typename T>
+T update(T* at, T next) {
+  return std::exchange(*at, next);
+}
+}  // namespace emulator
+
+// clang-format off
+inline void __syncwarp(unsigned = ~0u) { emulator::post(0); }
+inline int __syncthreads_count(int vote) {
+  emulator::Block& block = *emulator::self->block;
+  const unsigned phase = block.phase;
+  block.votes[phase % 3] += vote != 0, block.votes[(phase + 1) % 3] = 0;
+  block.wait(block.arrive());
+  return block.votes[phase % 3];
+}
+inline int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
+inline void __syncthreads() { __syncthreads_count(0); }
+inline void __threadfence() {}
+
+template <typename T> T __shfl_xor_sync(unsigned, T x, int mask, int = 32) { return emulator::from_lane(x, threadIdx.x % 32 ^ mask); }
+template <typename T> T __shfl_sync(unsigned, T x, unsigned from, unsigned width = 32) { return emulator::from_lane(x, threadIdx.x % 32 / width * width + from % width); }
+template <typename T> T __shfl_up_sync(unsigned, T x, unsigned by, unsigned width = 32) { return emulator::from_lane(x, threadIdx.x % 32 - (threadIdx.x % width >= by ? by : 0)); }
+template <typename T> T __shfl_down_sync(unsigned, T x, unsigned by, unsigned width = 32) { return emulator::from_lane(x, threadIdx.x % 32 + (threadIdx.x % width + by < width ? by : 0)); }
+template <typename T> T __reduce_add_sync(unsigned, T x) { return emulator::reduce(x, std::plus<T>()); }
+template <typename T> T __reduce_or_sync(unsigned, T x) { return emulator::reduce(x, std::bit_or<T>()); }
+template <typename T> T __reduce_max_sync(unsigned, T x) { return emulator::reduce(x, [](T a, T b) { return std::max(a, b); }); }
+template <typename T> T __reduce_min_sync(unsigned, T x) { return emulator::reduce(x, [](T a, T b) { return std::min(a, b); }); }
+inline unsigned __ballot_sync(unsigned, int vote) { return __reduce_or_sync(~0u, unsigned(vote != 0) << threadIdx.x % 32); }
+inline int __any_sync(unsigned, int vote) { return __ballot_sync(~0u, vote) != 0; }
+inline int __all_sync(unsigned, int vote) { return !__any_sync(~0u, !vote); }
+
+template <typename T, typename U> T atomicAdd(T* at, U x) { return emulator::update(at, T(*at + x)); }
+template <typename T, typename U> T atomicOr(T* at, U x) { return emulator::update(at, T(*at | x)); }
+template <typename T, typename U> T atomicMax(T* at, U x) { return emulator::update(at, std::max(*at, T(x))); }
+template <typename T, typename U> T atomicMin(T* at, U x) { return emulator::update(at, std::min(*at, T(x))); }
+template <typename T, typename U> T atomicExch(T* at, U x) { return emulator::update(at, T(x)); }
+#define atomicAdd_block atomicAdd
+#define atomicMax_block atomicMax
+
+template <typename T> T __ldg(const T* at) {
+  if (size_t(at) % sizeof(T)) abort();
+  return *at;
+}
+#define __ldcs __ldg
+#define __ldcg __ldg
+
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline int __ffs(unsigned x) { return __builtin_ffs(x); }
+inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }
+inline int __clzll(unsigned long long x) { return x ? __builtin_clzll(x) : 64; }
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+// clang-format on

@@ -1,0 +1,1 @@
+"""Altair views of records and results."""

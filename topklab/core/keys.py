@@ -1,0 +1,52 @@
+"""Ordered keys: integers that compare as the contract ranks values. The twin of topklab/keys.cuh."""
+
+import math
+
+import torch
+
+_INFINITY_BITS = {
+    torch.float16: 0x7C00,
+    torch.bfloat16: 0x7F80,
+    torch.float32: 0x7F80_0000,
+    torch.float64: 0x7FF0_0000_0000_0000,
+}
+_SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+DTYPES = (*_INFINITY_BITS, torch.uint8, *_SIGNED.values())
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    """Also the name of the dtype's format in device code."""
+    return str(dtype).removeprefix("torch.")
+
+
+def bits_of(x: torch.Tensor) -> torch.Tensor:
+    """The same memory as signed integers, for moving and comparing values bit for bit."""
+    return x.view(_SIGNED[x.itemsize])
+
+
+def ordered_keys(x: torch.Tensor, largest: bool = True) -> torch.Tensor:
+    """Signed integers as wide as x's elements: a better element has a greater key, and tied elements equal keys.
+
+    A float's key is its magnitude bits with its sign, so the zeros tie. Every NaN is one step above infinity.
+    """
+    keys = bits_of(x)
+    if x.is_floating_point():
+        infinity = _INFINITY_BITS[x.dtype]
+        magnitude = (keys & torch.iinfo(keys.dtype).max).clamp(max=infinity + 1)
+        keys = torch.where((keys < 0) & (magnitude <= infinity), -magnitude, magnitude)
+    elif x.dtype == torch.uint8:
+        keys = keys ^ -128
+    return keys if largest else ~keys
+
+
+def signed_key(device_key: int, dtype: torch.dtype) -> int:
+    """Device code keeps the same keys unsigned, offset by half their range."""
+    return device_key - (1 << 8 * dtype.itemsize - 1)
+
+
+def worst_value(dtype: torch.dtype, largest: bool) -> float | int:
+    """What fills the slots that a short row cannot."""
+    if dtype.is_floating_point:
+        return -math.inf if largest else math.inf
+    return torch.iinfo(dtype).min if largest else torch.iinfo(dtype).max

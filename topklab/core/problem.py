@@ -1,0 +1,125 @@
+"""One top-k call as plain data: everything that a plan may depend on, and none of the values."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+VECTOR_BYTES = 16  # the widest load, and so the most alignment that matters
+
+
+class Strides(NamedTuple):
+    """Steps in elements: x[o, j, i] lies at o * outer + j * axis + i * inner."""
+
+    outer: int
+    axis: int
+    inner: int
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Choose k along the middle axis of an [outer, n, inner] input, into [outer, k, inner] outputs.
+
+    Row number o * inner + i is x[o, :, i]; `lengths` and traces count rows that way. The stride of a size-1 dimension
+    is 0, but 1 for the axis. Plans only see problems with at least one row and 1 <= k <= n.
+    """
+
+    outer: int
+    n: int
+    inner: int
+    k: int
+    dtype: torch.dtype
+    strides: Strides
+    out_strides: Strides  # of both outputs, which are dense
+    largest: bool = True
+    sorted: bool = True
+    index_dtype: torch.dtype = torch.int64
+    lengths_dtype: torch.dtype | None = None  # int32 or int64 for ragged rows
+    alignment: int = VECTOR_BYTES  # of the input's first element; outputs are aligned to VECTOR_BYTES
+
+    @property
+    def rows(self) -> int:
+        return self.outer * self.inner
+
+    @property
+    def ragged(self) -> bool:
+        return self.lengths_dtype is not None
+
+    @property
+    def input_bytes(self) -> int:
+        return self.rows * self.n * self.dtype.itemsize
+
+    @property
+    def output_bytes(self) -> int:
+        return self.rows * self.k * (self.dtype.itemsize + self.index_dtype.itemsize)
+
+    @property
+    def axis_vector(self) -> int:
+        """The most neighbours along the axis that one aligned load can take, in every row and up to its end."""
+        return self._vector(self.n, self.strides.outer, self.strides.inner) if self.strides.axis == 1 else 1
+
+    @property
+    def inner_vector(self) -> int:
+        """The same for neighbouring rows, which are adjacent in memory when the axis is not last."""
+        return self._vector(self.inner, self.strides.outer, self.strides.axis) if self.strides.inner == 1 else 1
+
+    def _vector(self, *multiples: int) -> int:
+        return math.gcd(self.alignment // self.dtype.itemsize, *multiples)
+
+
+def address(x: torch.Tensor) -> int:
+    """x.data_ptr() for reading: it leaves a copy-on-write tensor shared."""
+    return torch._C._data_address(x) + x.storage_offset() * x.itemsize  # type: ignore[attr-defined,operator]
+
+
+def describe(
+    x: torch.Tensor,
+    k: int,
+    dim: int = -1,
+    largest: bool = True,
+    sorted: bool = True,
+    index_dtype: torch.dtype = torch.int64,
+    lengths_dtype: torch.dtype | None = None,
+) -> Problem | None:
+    """The problem of a valid, non-empty call; None if the strides of x's other dimensions do not fold into two."""
+    dim %= x.ndim
+    out_shape = [k if d == dim else size for d, size in enumerate(x.shape)]
+    out_strides = [math.prod(out_shape[d + 1 :]) for d in range(x.ndim)]
+    batch = _fold([_Dim(x.shape[d], x.stride(d), out_strides[d]) for d in range(x.ndim) if d != dim])
+    if len(batch) > 2:
+        return None
+    axis_stride = x.stride(dim) if x.shape[dim] > 1 else 1
+    padding = [_Dim(1, 0, 0)] * (2 - len(batch))
+    outer, inner = batch + padding if axis_stride == 1 else padding + batch
+    return Problem(
+        outer=outer.size,
+        n=x.shape[dim],
+        inner=inner.size,
+        k=k,
+        dtype=x.dtype,
+        strides=Strides(outer.stride, axis_stride, inner.stride),
+        out_strides=Strides(outer.out_stride, out_strides[dim], inner.out_stride),
+        largest=largest,
+        sorted=sorted,
+        index_dtype=index_dtype,
+        lengths_dtype=lengths_dtype,
+        alignment=math.gcd(address(x), VECTOR_BYTES),
+    )
+
+
+class _Dim(NamedTuple):
+    size: int
+    stride: int
+    out_stride: int
+
+
+def _fold(dims: list[_Dim]) -> list[_Dim]:
+    """Merge neighbouring dimensions that step evenly in both the input and the output."""
+    folded: list[_Dim] = []
+    for dim in dims:
+        if folded and folded[-1][1:] == (dim.size * dim.stride, dim.size * dim.out_stride):
+            folded[-1] = dim._replace(size=folded[-1].size * dim.size)
+        elif dim.size > 1:
+            folded.append(dim)
+    return folded

@@ -1,0 +1,36 @@
+"""Trace records: what a kernel did, step by step. Each algorithm defines its own kinds of Step."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+import torch
+
+from topklab.core.problem import Problem
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step in one row. Fields are numbers, strings and tuples of them, so steps compare with `==`.
+
+    A field that depends on how a GPU schedules its threads is declared with `compare=False`.
+    """
+
+    row: int
+
+
+StepT = TypeVar("StepT", bound=Step)
+
+
+@dataclass(frozen=True)
+class Trace:
+    variant: str
+    source: Literal["gpu", "model"]
+    problem: Problem
+    plan: Any
+    steps: tuple[Step, ...] = field(repr=False)
+    values: torch.Tensor = field(repr=False)
+    indices: torch.Tensor = field(repr=False)
+
+    def of(self, kind: type[StepT]) -> list[StepT]:
+        """The steps of one kind, in order."""
+        return [step for step in self.steps if isinstance(step, kind)]

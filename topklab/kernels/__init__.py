@@ -1,0 +1,1 @@
+"""One package per algorithm: its plan, device source, CPU model and launch."""

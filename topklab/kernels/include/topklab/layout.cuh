@@ -1,0 +1,49 @@
+// Where a problem's rows lie in memory. kernels/layout.py packs these two kernel parameters.
+#pragma once
+#include "topklab/types.cuh"
+
+namespace topklab {
+
+struct Tensors {
+  const void* input;
+  void* values;
+  void* indices;
+  const void* lengths;  // null unless rows are ragged
+};
+
+// As core.problem.Problem. Strides are in elements.
+struct Layout {
+  i64 rows, n, k, inner;
+  i64 outer_stride, axis_stride, inner_stride;
+  i64 out_outer_stride, out_axis_stride, out_inner_stride;
+  int wide_indices, wide_lengths;  // 64-bit, else 32
+};
+
+// One row of the input with its place in the outputs.
+template <typename Bits>
+struct Row {
+  const Bits* input;
+  i64 length;  // clamped to 0..n
+  i64 out;     // the offset of its first winner
+
+  TOPKLAB_DEVICE Row(const Tensors& tensors, const Layout& layout, i64 row) {
+    const i64 outer = layout.inner == 1 ? row : layout.inner == layout.rows ? 0 : row / layout.inner;
+    const i64 inner = row - outer * layout.inner;
+    input = (const Bits*)tensors.input + outer * layout.outer_stride + inner * layout.inner_stride;
+    out = outer * layout.out_outer_stride + inner * layout.out_inner_stride;
+    length = layout.n;
+    if (tensors.lengths) {
+      const i64 given = layout.wide_lengths ? ((const i64*)tensors.lengths)[row] : ((const int*)tensors.lengths)[row];
+      length = greater(0ll, lesser(given, length));
+    }
+  }
+
+  TOPKLAB_DEVICE void write(const Tensors& tensors, const Layout& layout, i64 rank, Bits value, i64 index) const {
+    const i64 at = out + rank * layout.out_axis_stride;
+    ((Bits*)tensors.values)[at] = value;
+    if (layout.wide_indices) ((i64*)tensors.indices)[at] = index;
+    else ((int*)tensors.indices)[at] = index;
+  }
+};
+
+}  // namespace topklab

@@ -1,0 +1,1 @@
+"""Measuring, checking and reporting."""

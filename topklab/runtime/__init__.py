@@ -1,0 +1,1 @@
+"""Compiling kernels to cubins, caching them on disk, and launching them."""
