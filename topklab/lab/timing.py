@@ -1,0 +1,62 @@
+"""Device time of a call with a cold L2 cache, from CUDA-graph replays over distinct inputs. Needs only torch."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from topklab.core.integers import clamp
+
+# Reading this much evicts every line, and keeps the GPU busy until the host has queued the replay behind it.
+_FLUSH_L2S, _LEAST_FLUSH_BYTES = 4, 256 << 20
+# One replay covers about this much input, so that the graph's own launch is a small share of its time.
+_REPLAY_BYTES, _MOST_INPUTS = 256 << 20, 32
+
+
+def inputs_needed(input_bytes: int) -> int:
+    """How many distinct inputs of this size a replay should cover."""
+    return clamp(_REPLAY_BYTES // max(input_bytes, 1) + 1, 2, _MOST_INPUTS)
+
+
+def flush_buffer() -> torch.Tensor:
+    """Memory on the current GPU that, once read, leaves nothing else in L2. Replays may share one."""
+    l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
+    return torch.zeros(max(_FLUSH_L2S * l2_bytes, _LEAST_FLUSH_BYTES) // 4, device="cuda")
+
+
+class Replay:
+    """One call per input, captured into a graph on the current GPU and replayed once.
+
+    `result` is what the call returned for the last input, as the latest replay left it: check it before timing.
+    The inputs must lie at distinct addresses, or one call warms the cache for the next.
+    """
+
+    def __init__(
+        self, call: Callable[[torch.Tensor], Any], inputs: Sequence[torch.Tensor], flush: torch.Tensor | None = None
+    ) -> None:
+        self._held = (call, tuple(inputs))  # the graph has only their addresses
+        self._calls = len(inputs)
+        self._flush = flush_buffer() if flush is None else flush
+        call(inputs[0])  # compiling and loading cannot be captured
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph):
+            for x in inputs:
+                self.result = call(x)
+        self._graph.replay()
+
+    def sample(self) -> float:
+        """Microseconds per call in one more replay."""
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self._flush.sum()  # a read, so that the replay has no dirty lines to write back
+        start.record()
+        self._graph.replay()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) * 1e3 / self._calls
+
+    def samples(self, most: int = 15, budget_s: float = 0.1) -> list[float]:
+        """Up to `most` samples: past three, no more once they have taken `budget_s` of device time."""
+        taken: list[float] = []
+        while len(taken) < most and (len(taken) < 3 or sum(taken) * self._calls < budget_s * 1e6):
+            taken.append(self.sample())
+        return taken
