@@ -1,0 +1,1 @@
+"""Triton top-k kernels planned by TorchInductor's reduction heuristics: looped, persistent and cooperative."""

@@ -1,0 +1,237 @@
+"""TorchInductor's rules for tiling a reduction, as pure functions. They know nothing of top-k; plan.py applies them.
+
+Every constant here is Inductor's, tuned by its authors on sums and normalisations.
+"""
+
+import enum
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from topklab.core.device import Device
+from topklab.core.integers import clamp, next_power_of_two, previous_power_of_two
+
+MOST_SPLITS = 64
+MOST_PERSISTENT_ELEMENTS = 4096
+COMPILERS_CHOICE = 0  # as a number of warps
+
+
+class Hint(enum.Enum):
+    """Which way memory runs."""
+
+    INNER = "inner"  # along the reduced axis
+    OUTER = "outer"  # across the outputs
+    OUTER_TINY = "outer-tiny"  # across the outputs, in a small problem
+    NONE = "none"
+
+
+class Dims(NamedTuple):
+    """A number for each dimension of the outputs, x and y, and for the reduced axis r."""
+
+    x: int
+    y: int
+    r: int
+
+
+MOST_BLOCK = Dims(4096, 1024, 65536)
+_EVEN = Dims(1, 1, 1)
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """All that the rules know of a kernel. Sizes are powers of two."""
+
+    x: int
+    r: int
+    hint: Hint = Hint.NONE
+    y: int = 1  # above 1, tiles have three dimensions
+    scores: Dims = _EVEN  # what a three-dimensional tile gains by growing each way
+    loads: int = 1
+    stores: int = 1
+    reductions: int = 1
+
+
+@dataclass(frozen=True)
+class Options:
+    max_autotune: bool = False  # list everything, whatever the hint
+    whole_row: bool = False  # looped: also list a block that spans the row
+    batch_invariant: bool = False  # persistent: the same tile for a small batch as for a large one
+    rows_per_program: int = 0  # persistent: if not 0, a program walks this many rows, a tile at a time
+    dynamic_sizes: int = 0  # looped: how many sizes are symbolic
+    fused_block: int = 0  # looped, ROCm: the R of a persistent block fused into the same kernel
+
+
+class Config(NamedTuple):
+    block: Dims
+    warps: int
+    stages: int = 1
+    waves_per_eu: int = 0  # ROCm's occupancy request; 0 makes none
+
+
+class _Wish(NamedTuple):
+    """What one rule asks for, before it is held to the sizes."""
+
+    x: int
+    r: int
+    warps: int | None = None
+    heavy: bool = False  # on registers, which halves the most warps
+    waves_per_eu: int = 0
+
+
+def split_of(job: Reduction, device: Device) -> int:
+    """How many programs share a row: enough to fill the GPU once."""
+    return clamp(previous_power_of_two(device.sms) // (job.x * job.y), 1, min(job.r, MOST_SPLITS))
+
+
+def share_out(elements: int, sizes: Dims, scores: Dims, start: Dims) -> Dims:
+    """Grow a block to `elements`: double the dimension with the best score and halve that score, until it is full."""
+    scores = scores if any(scores) else _EVEN
+    block, left = list(start), {dim: float(score) for dim, score in enumerate(scores)}
+    while math.prod(block) < elements and left:
+        dim = max(left, key=left.__getitem__)
+        if block[dim] >= min(sizes[dim], MOST_BLOCK[dim]) or (dim < 2 and not scores[dim]):
+            del left[dim]
+        else:
+            block[dim] *= 2
+            left[dim] /= 2
+    return Dims(*map(min, block, sizes))
+
+
+class CudaRules:
+    """The rules for one reduction on one device. Other vendors override what differs."""
+
+    most_warps = 32
+    least_warps = 2
+    persistent_rows: tuple[int, ...] = (1, 8, 32, 128)
+
+    def __init__(self, job: Reduction, device: Device, options: Options) -> None:
+        self.job, self.device, self.options = job, device, options
+
+    def looped(self) -> list[Config]:
+        job = self.job
+        work = job.loads + job.reductions
+        heavy = job.x >= 1024 and work >= 10
+        columns = min(job.r, 1024 if heavy or self.device.capability >= (10, 0) else 2048)
+        by_hint = {
+            Hint.INNER: _Wish(self.inner_rows(), columns, heavy=heavy),
+            Hint.OUTER: self.outer()._replace(heavy=heavy),
+            Hint.OUTER_TINY: _Wish(self.tiny_rows(), columns, heavy=heavy),
+        }
+        asked = [_Wish(max(4096 // job.r, 1), min(job.r, 32768))] if self.options.whole_row and work <= 8 else []
+        if job.y == 1 and job.hint in by_hint and not self.options.max_autotune:
+            return [self.config(wish) for wish in (*asked, by_hint[job.hint])]
+        return self.whole_list([*asked, *by_hint.values(), _Wish(64, 64), _Wish(8, 512), _Wish(64, 4, warps=8)])
+
+    def whole_list(self, wishes: list[_Wish]) -> list[Config]:
+        return [self.config(wish) for wish in wishes]
+
+    def inner_rows(self) -> int:
+        return 2 if self.job.r <= 2048 else 1
+
+    def tiny_rows(self) -> int:
+        return max(2 * (256 // self.job.r), 1)
+
+    def outer(self) -> _Wish:
+        x, r, loads = self.job.x, self.job.r, self.job.loads
+        if x <= 1024:
+            return _Wish(clamp(x // 128, 2, 8), min(r, 64))
+        if x // 4096 <= 8:
+            return _Wish(16, 32)
+        if self.options.dynamic_sizes > 1:
+            return _Wish(64, clamp(r // 64, 8, 64))
+        if self.options.dynamic_sizes == 1:
+            return _Wish(64, 1 if loads >= 3 else clamp(r // 128, 1, 8))
+        if loads >= 4 and r > 128:
+            return _Wish(32, 64 if r >= 2048 else 32, warps=4)
+        rows = clamp(x // 4096, 64, 256)
+        return _Wish(rows, 512 // rows)
+
+    def persistent(self) -> list[Config]:
+        if self.options.batch_invariant and self.job.x < 4096:
+            return type(self)(replace(self.job, x=4096), self.device, self.options).persistent()
+        configs = self.one_tile()
+        if self.options.rows_per_program:
+            return list(dict.fromkeys(walking for config in configs for walking in self.several_tiles(config)))
+        return configs
+
+    def one_tile(self) -> list[Config]:
+        job = self.job
+        rows = [x for x in self.persistent_rows if x == 1 or x * job.r <= MOST_PERSISTENT_ELEMENTS]
+        if job.y > 1:
+            sizes, scores = Dims(job.x, job.y, 1), job.scores._replace(r=0)
+            return [self.tiled(share_out(x, sizes, scores, Dims(1, 1, 1))._replace(r=job.r)) for x in rows]
+        configs = [self.config(_Wish(x, job.r, heavy=True)) for x in rows if x <= job.x]
+        if self.options.max_autotune:
+            return configs
+        if job.hint is Hint.INNER and job.r >= 256:
+            return configs[:1] if job.r > 1024 or job.x < 1024 or self.options.rows_per_program else [self.one_warp()]
+        return {Hint.OUTER: configs[-1:], Hint.OUTER_TINY: [self.tiny_tile()]}.get(job.hint, configs)
+
+    def tiny_tile(self) -> Config:
+        return self.config(_Wish(self.tiny_rows(), self.job.r))
+
+    def one_warp(self) -> Config:
+        """Many short rows: a single warp needs no shared memory to reduce."""
+        return Config(Dims(min(1024 // self.job.r, 8), 1, self.job.r), warps=1)
+
+    def several_tiles(self, config: Config) -> list[Config]:
+        walked, r = self.options.rows_per_program, self.job.r
+        rows = clamp(walked // 32, 4 if r <= 512 else 1, 16)
+        stages = clamp(walked // rows // 4, 1, 2 if r > 8192 else 3)
+        warps = max(config.warps // 2, 1) if r <= 1024 else config.warps
+        also = 2 if r <= 1024 else min(2 * warps, self.most_warps)
+        tried = (warps, also) if self.options.max_autotune else (warps,)
+        return [Config(config.block._replace(x=rows), count, stages) for count in tried]
+
+    def config(self, wish: _Wish) -> Config:
+        job = self.job
+        if job.y > 1:
+            block = share_out(wish.x * wish.r, Dims(job.x, job.y, job.r), job.scores, Dims(1, 1, 4))
+            return self.tiled(block)._replace(waves_per_eu=wish.waves_per_eu)
+        block = Dims(min(wish.x, job.x, MOST_BLOCK.x), 1, min(wish.r, job.r, MOST_BLOCK.r))
+        warps = wish.warps or (wish.r if job.hint is Hint.INNER else block.x * block.r) // 128
+        most = self.most_warps // (1 if wish.r > 8192 else 2) // (2 if wish.heavy else 1)
+        return Config(block, next_power_of_two(clamp(warps, self.least_warps, most)), waves_per_eu=wish.waves_per_eu)
+
+    def tiled(self, block: Dims) -> Config:
+        return Config(block, clamp(math.prod(block) // 256, self.least_warps, self.most_warps // 4))
+
+
+class RocmRules(CudaRules):
+    """A wave has 64 lanes, so half as many make a block."""
+
+    most_warps = 16
+    least_warps = 1
+    persistent_rows = (1, 4, 8, 16, 32, 64, 128, 256)
+
+    def outer(self) -> _Wish:
+        return _Wish(64, 8)
+
+    def inner_rows(self) -> int:
+        return 1 if self.job.x <= 64 else super().inner_rows()
+
+    def whole_list(self, wishes: list[_Wish]) -> list[Config]:
+        wide = [_Wish(1024, 8, warps=4, waves_per_eu=2), _Wish(512, 8, warps=4, waves_per_eu=1)]
+        configs = super().whole_list(wishes + wide)
+        return [c for c in configs if c.block.x * self.options.fused_block <= MOST_PERSISTENT_ELEMENTS]
+
+    def one_tile(self) -> list[Config]:
+        configs = super().one_tile()
+        if self.options.max_autotune and self.job.y == 1 and self.tiny_tile() not in configs:
+            configs.append(self.tiny_tile())
+        return configs
+
+
+class XpuRules(CudaRules):
+    def one_warp(self) -> Config:
+        rows = 1 if self.job.loads + self.job.stores >= 5 else 8
+        return Config(Dims(rows, 1, self.job.r), COMPILERS_CHOICE)
+
+
+_VENDORS = {"cuda": CudaRules, "rocm": RocmRules, "xpu": XpuRules}
+
+
+def rules_for(job: Reduction, device: Device, options: Options) -> CudaRules:
+    if device.vendor not in _VENDORS:
+        raise ValueError(f"no rules for vendor {device.vendor!r}; the vendors are {', '.join(_VENDORS)}")
+    return _VENDORS[device.vendor](job, device, options)

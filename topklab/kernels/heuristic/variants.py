@@ -1,0 +1,75 @@
+"""The variants `looped`, `persistent` and `cooperative`."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from topklab.core.device import Device
+from topklab.core.problem import Problem
+from topklab.kernels.heuristic import launch, plan
+from topklab.kernels.heuristic.model import model
+from topklab.kernels.heuristic.plan import MOST_K, MOST_PART, MOST_TILE, TilePlan
+from topklab.kernels.heuristic.rules import Options
+from topklab.kernels.variant import Refusal, Variant
+
+Lister = Callable[[Problem, Device, Options], list[TilePlan]]
+
+
+def _own_plan(lister: Lister, problem: Problem, device: Device) -> TilePlan | Refusal:
+    chosen = plan.untimed_choice(problem, lister(problem, device, Options()), device)
+    # The other vendors' plans are never run, so what the kernels cannot take does not bear on them.
+    return (device.vendor == "cuda" and plan.objection(problem, chosen)) or chosen
+
+
+def _candidates(lister: Lister, problem: Problem, device: Device) -> list[TilePlan]:
+    """The rules' whole list, each with both ways of finding a tile's best."""
+    options = Options(max_autotune=True, whole_row=True)
+    walking = replace(options, rows_per_program=plan.rows_per_program(problem, device))
+    listed = [found for asked in (Options(), options, walking) for found in lister(problem, device, asked)]
+    return [replace(found, network=network) for found in dict.fromkeys(listed) for network in (False, True)]
+
+
+def _objection(fixed: dict[str, Any], problem: Problem, given: Any, device: Device) -> Refusal | None:
+    if not isinstance(given, TilePlan):
+        return Refusal(f"it takes a TilePlan, not {type(given).__name__}")
+    for name, value in fixed.items():
+        if getattr(given, name) != value:
+            return Refusal(f"its plans have {name}={value}; `cooperative` takes any")
+    return plan.objection(problem, given)
+
+
+def _variant(name: str, summary: str, limits: str, lister: Lister, **fixed: Any) -> Variant:
+    return Variant(
+        name,
+        f"Triton, planned by TorchInductor's rules: {summary}",
+        f"k <= {MOST_K}, {limits}",
+        plan=functools.partial(_own_plan, lister),
+        objection=functools.partial(_objection, fixed),
+        sources=lambda problem, plan, traced: (),
+        prepare=launch.prepare,
+        trace=launch.trace,
+        model=model,
+        candidates=functools.partial(_candidates, lister),
+    )
+
+
+VARIANTS = (
+    _variant(
+        "looped",
+        "a program walks its rows, a tile at a time",
+        f"n <= {MOST_PART}",
+        plan.looped_plans,
+        persistent=False,
+        split=1,
+    ),
+    _variant(
+        "persistent", "one tile holds whole rows", f"n <= {MOST_TILE}", plan.persistent_plans, persistent=True, split=1
+    ),
+    _variant(
+        "cooperative",
+        "up to 64 programs share a row, and a second launch merges their parts",
+        f"at most {MOST_PART} elements of a row per program",
+        plan.cooperative_plans,
+    ),
+)
