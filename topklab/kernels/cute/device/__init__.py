@@ -1,0 +1,1 @@
+"""Device code in the CuTe DSL. Any edit in this folder changes the cache key of every kernel in it."""

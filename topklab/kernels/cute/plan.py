@@ -1,0 +1,114 @@
+"""Plans, and the finite list of kernels that they can name."""
+
+from dataclasses import dataclass
+
+from topklab.core.device import Device
+from topklab.core.integers import ceil_div, clamp, next_power_of_two
+from topklab.core.problem import Problem
+from topklab.kernels.cute.device import sizes
+from topklab.kernels.cute.device.sizes import WARP
+from topklab.kernels.variant import Refusal
+from topklab.runtime.cute import CuteSource
+
+SLOTS = (1, 2, 4, 8, 16, 32, 64)
+TILES = ((4, 1), (4, 2), (4, 4), (1, 4))  # (vector, loads)
+REGISTER_MOST_N = WARP * SLOTS[-1]
+RADIX_MOST_N = 1 << 30  # positions are 32-bit, and a sweep steps past the row's end
+_MOST_ROWS = (1 << 31) - 1  # of a grid
+_RESERVED_SHARED_BYTES = 1024  # the DSL aligns dynamic shared memory to this
+
+
+@dataclass(frozen=True)
+class RegisterPlan:
+    slots: int  # elements per lane
+    warps: int  # rows per block
+
+    @property
+    def width(self) -> int:
+        return WARP * self.slots
+
+
+@dataclass(frozen=True)
+class RadixPlan:
+    threads: int
+    vector: int  # elements per load
+    loads: int  # in flight per thread
+
+
+def plan_register(problem: Problem, device: Device) -> RegisterPlan | Refusal:
+    if problem.n > REGISTER_MOST_N:
+        return Refusal(f"a warp's registers hold a row of at most {REGISTER_MOST_N} elements, not {problem.n}")
+    plan = RegisterPlan(next_power_of_two(ceil_div(problem.n, WARP)), warps=4)
+    return object_to_register(problem, plan, device) or plan
+
+
+def plan_radix(problem: Problem, device: Device) -> RadixPlan | Refusal:
+    vector = 4 if _takes_vectors(problem) else 1
+    threads = clamp(next_power_of_two(problem.n // 16), WARP, sizes.RADIX_MOST_THREADS)
+    plan = RadixPlan(threads, vector, 2 if vector == 4 else 4)
+    return object_to_radix(problem, plan, device) or plan
+
+
+def object_to_register(problem: Problem, plan: object, device: Device) -> Refusal | None:
+    if not (isinstance(plan, RegisterPlan) and _all_ints(plan)):
+        return Refusal(f"it runs a RegisterPlan of whole numbers, not {plan!r}")
+    if plan.slots not in SLOTS or plan.width < problem.n:
+        return Refusal(f"slots must be one of {SLOTS} and at least n / {WARP}, not {plan.slots}")
+    if plan.warps not in range(1, sizes.REGISTER_MOST_THREADS // WARP + 1):
+        return Refusal(f"warps must be from 1 to {sizes.REGISTER_MOST_THREADS // WARP}, not {plan.warps}")
+    return _too_many_rows(problem)
+
+
+def object_to_radix(problem: Problem, plan: object, device: Device) -> Refusal | None:
+    if not (isinstance(plan, RadixPlan) and _all_ints(plan)):
+        return Refusal(f"it runs a RadixPlan of whole numbers, not {plan!r}")
+    if problem.n > RADIX_MOST_N:
+        return Refusal(f"a block counts a row of at most 2^30 elements, not {problem.n}")
+    needed, room = radix_shared_bytes(problem.k), device.shared_per_block - _RESERVED_SHARED_BYTES
+    if needed > room:
+        return Refusal(f"k={problem.k} takes {needed} bytes of shared memory, and a block on {device.name} has {room}")
+    if plan.threads not in range(WARP, sizes.RADIX_MOST_THREADS + 1, WARP):
+        return Refusal(f"threads must be a multiple of {WARP} up to {sizes.RADIX_MOST_THREADS}, not {plan.threads}")
+    if (plan.vector, plan.loads) not in TILES:
+        return Refusal(f"(vector, loads) must be one of {TILES}, not {(plan.vector, plan.loads)}")
+    if plan.vector > 1 and not _takes_vectors(problem):
+        return Refusal("vector loads need contiguous, 16-byte aligned rows, n a multiple of 4, and no lengths")
+    return _too_many_rows(problem)
+
+
+def _all_ints(plan: RegisterPlan | RadixPlan) -> bool:
+    return all(isinstance(value, int) for value in vars(plan).values())
+
+
+def _takes_vectors(problem: Problem) -> bool:
+    return problem.axis_vector == 4 and not problem.ragged
+
+
+def _too_many_rows(problem: Problem) -> Refusal | None:
+    return Refusal(f"it takes fewer than 2^31 rows, not {problem.rows}") if problem.rows > _MOST_ROWS else None
+
+
+def radix_width(k: int) -> int:
+    """The entries that a block holds: a power of two, and whole warps."""
+    return max(next_power_of_two(k), WARP)
+
+
+def radix_shared_bytes(k: int) -> int:
+    return 4 * (sizes.HISTOGRAM_WORDS + sizes.TOTALS_WORDS + sizes.STATE_WORDS) + 8 * radix_width(k)
+
+
+def register_source(slots: int, traced: bool) -> CuteSource:
+    return CuteSource.of(f"{__package__}.device.register", slots=slots, traced=traced)
+
+
+def radix_source(vector: int, loads: int, stable: bool, traced: bool) -> CuteSource:
+    return CuteSource.of(f"{__package__}.device.radix", vector=vector, loads=loads, stable=stable, traced=traced)
+
+
+def all_sources() -> list[CuteSource]:
+    """Every kernel that any plan can name, on any GPU."""
+    both = (False, True)
+    return [
+        *(register_source(slots, traced) for traced in both for slots in SLOTS),
+        *(radix_source(*tile, stable, traced) for traced in both for stable in both for tile in TILES),
+    ]
