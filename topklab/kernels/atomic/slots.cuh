@@ -1,0 +1,76 @@
+// The cascade: k slots that any number of threads insert into at once, with nothing but an atomic max.
+//
+// A slot only ever grows, and a visit leaves the same two entries in the slot and the thread's hand as it found there.
+// So nothing is lost or doubled, and whatever passes a slot is no greater than what that slot ends up with.
+#pragma once
+#include "topklab/types.cuh"
+
+namespace topklab {
+
+constexpr u64 EMPTY = 0;  // the sentinel: no entry is lower
+
+// One cascade's part of the trace buffer, which tracing.py reads: the number of visits, then a Tally per slot,
+// the final slots, and the first `capacity` Visits.
+struct Recorder {
+  struct Tally {
+    u64 visits, rivals, visiting;
+  };
+  struct Visit {
+    u64 thread, slot, offered, found, rivals;
+  };
+  u64* words;
+  int k, capacity;
+
+  TOPKLAB_DEVICE Tally* tallies() const { return (Tally*)(words + 1); }
+  TOPKLAB_DEVICE u64* final_slots() const { return (u64*)(tallies() + k); }
+  TOPKLAB_DEVICE Visit* log() const { return (Visit*)(final_slots() + k); }
+  TOPKLAB_DEVICE Recorder at(i64 cascade) const {
+    return {words + cascade * ((u64*)(log() + capacity) - words), k, capacity};
+  }
+
+  // Returns how many other threads are at the slot.
+  TOPKLAB_DEVICE u64 arrive(int slot) const { return atomicAdd(&tallies()[slot].visiting, 1ull); }
+  TOPKLAB_DEVICE void leave(const Visit& visit) const {
+    Tally& tally = tallies()[visit.slot];
+    atomicAdd(&tally.visiting, -1ull), atomicAdd(&tally.visits, 1ull), atomicAdd(&tally.rivals, visit.rivals);
+    if (const u64 ticket = atomicAdd(words, 1ull); ticket < capacity) log()[ticket] = visit;
+  }
+};
+
+enum class Scope { BLOCK, DEVICE };
+
+template <Scope SCOPE, bool PEEKS, bool RECORDS>
+struct Cascade {
+  u64* slots;
+  int k;
+  Recorder recorder;
+  u32 block;  // of the calling thread, within its row
+
+  TOPKLAB_DEVICE u64 peek(int slot) const { return *(volatile u64*)&slots[slot]; }
+  TOPKLAB_DEVICE u64 last() const { return peek(k - 1); }
+
+  // Carry an entry down from slot `first`. Returns what falls off the end.
+  TOPKLAB_DEVICE u64 insert(u64 entry, int first = 0) const {
+#pragma unroll 1
+    for (int slot = first; slot < k; ++slot) entry = lesser(entry, visit(slot, entry));
+    return entry;
+  }
+
+ private:
+  // An atomic max that would change nothing is no more than a load, and a load waits for no other thread.
+  TOPKLAB_DEVICE u64 fetch_max(int slot, u64 entry) const {
+    if constexpr (PEEKS)
+      if (const u64 seen = peek(slot); seen >= entry) return seen;
+    if constexpr (SCOPE == Scope::BLOCK) return atomicMax_block(&slots[slot], entry);
+    else return atomicMax(&slots[slot], entry);
+  }
+
+  TOPKLAB_DEVICE u64 visit(int slot, u64 entry) const {
+    if constexpr (!RECORDS) return fetch_max(slot, entry);
+    const u64 rivals = recorder.arrive(slot), found = fetch_max(slot, entry);
+    recorder.leave({u64(block) * blockDim.x + threadIdx.x, u64(slot), entry, found, rivals});
+    return found;
+  }
+};
+
+}  // namespace topklab

@@ -1,0 +1,22 @@
+"""The `atomic` variant."""
+
+import torch
+
+from topklab.kernels.atomic import launch, plan
+from topklab.kernels.atomic.model import model
+from topklab.kernels.variant import Variant
+
+ATOMIC = Variant(
+    name="atomic",
+    summary="a cascade of atomic maxes through k slots, for small k on long rows",
+    limits=f"k <= {plan.MOST_THREADS}",
+    plan=plan.plan,
+    objection=plan.objection,
+    sources=launch.sources,
+    prepare=launch.Runner,
+    trace=launch.trace,
+    model=model,
+    dtypes=(torch.float32, torch.float64, torch.int32, torch.int64),
+)
+
+VARIANTS = (ATOMIC,)
