@@ -1,0 +1,1 @@
+"""Where topklab meets the rest of PyTorch."""
