@@ -1,12 +1,13 @@
 """A warp holds a row in registers and runs a bitonic network on it.
 
 Position p is slot p // 32 of lane p % 32, so loads coalesce at any alignment. Slots are indexed by constants only;
-the stages that k needs are chosen at run time by branches that the whole grid takes alike.
+the stages that k needs are chosen at run time by branches that the whole grid takes alike. (`int.bit_length(slots)`
+keeps `slots` a constant: the DSL turns the object of a method call under a branch into a run-time value.)
 """
 
 from typing import NamedTuple
 
-from cutlass import Constexpr, Int32, Int64, const_expr, cute, range_constexpr, select_
+from cutlass import Boolean, Constexpr, Int32, Int64, const_expr, cute, range_constexpr, select_
 
 from topklab.kernels.cute.device.exchange import across_lanes, in_order, mirrored
 from topklab.kernels.cute.device.rows import (
@@ -56,19 +57,23 @@ def register_topk(call: Call, slots: Constexpr, traced: Constexpr) -> None:
         store(call, row, warp, slots)
 
 
-@cute.jit
-def load(call: Call, row: Row, warp: Warp, slots: Constexpr) -> None:
+def load(call: Call, row: Row, warp: Warp, slots: int) -> None:
     """Every load is in flight before the first is used."""
-    bits = cute.make_rmem_tensor(slots, Int32)
-    address = row.input + 4 * Int64(warp.lane) * call.axis_stride
-    for slot in range_constexpr(slots):
-        bits[slot] = Int32(0)
-        if warp.lane + slot * WARP < row.length:
-            bits[slot] = at(Int32, address)[0]
+    indices = [warp.lane + slot * WARP for slot in range(slots)]
+    address, loaded = row.input + 4 * Int64(warp.lane) * call.axis_stride, []
+    for index in indices:
+        loaded.append(read_if(index < row.length, address))
         address = address + 4 * WARP * call.axis_stride
-    for slot in range_constexpr(slots):
-        index = warp.lane + slot * WARP
-        warp.entries[slot] = select_(index < row.length, entry_of(key_of(call, bits[slot]), index), Int64(EMPTY))
+    for slot, (index, bits) in enumerate(zip(indices, loaded, strict=True)):
+        warp.entries[slot] = select_(index < row.length, entry_of(key_of(call, bits), index), Int64(EMPTY))
+
+
+@cute.jit
+def read_if(wanted: Boolean, address: Int64) -> Int32:
+    bits = Int32(0)
+    if wanted:
+        bits = at(Int32, address)[0]
+    return bits
 
 
 @cute.jit
