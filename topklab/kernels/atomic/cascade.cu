@@ -45,7 +45,7 @@ struct Walker {
     const u32 step = blockDim.x * VECTOR;
     Loaded loaded[LOADS];
 #pragma unroll
-    for (int load = 0; load < LOADS; ++load) loaded[load] = Loaded::load(input + (first + load * step) * stride);
+    for (int load = 0; load < LOADS; ++load) loaded[load] = Loaded::load_once(input + (first + load * step) * stride);
     if (PEEK) floor = cascade.last();
     const auto cut = Ranking::cut(stage.least(floor));
 #pragma unroll

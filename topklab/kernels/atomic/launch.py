@@ -24,7 +24,7 @@ _TALLY_WORDS, _VISIT_WORDS = 3, 5  # of Recorder in slots.cuh
 
 def sources(problem: Problem, plan: AtomicPlan, traced: bool) -> list[CudaSource]:
     """A kernel for each pass, then the one that unpacks."""
-    order = {"FORMAT": dtype_name(problem.dtype), "LARGEST": problem.largest}
+    order: dict[str, int | str] = {"FORMAT": dtype_name(problem.dtype), "LARGEST": problem.largest}
     tuning = {"VECTOR": plan.vector, "LOADS": plan.loads, "PEEK": plan.peek, "TRACE": traced}
     return [
         *(

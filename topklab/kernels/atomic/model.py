@@ -62,7 +62,8 @@ def _step_through(problem: Problem, plan: AtomicPlan, shares: torch.Tensor) -> l
             seen.rivals[slot] += rivals
             if len(seen.log) < capacity:
                 seen.log.append((thread, slot, offered, found, rivals))
-    return [seen._replace(slots=final.slots) for seen, final in zip(observed, (*state.blocks, state), strict=True)]
+    final = [*(block.slots for block in state.blocks), state.slots]
+    return [seen._replace(slots=slots) for seen, slots in zip(observed, final, strict=True)]
 
 
 def _visit(slot: torch.Tensor, offers: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -49,20 +49,22 @@ struct Cascade {
   TOPKLAB_DEVICE u64 peek(int slot) const { return *(volatile u64*)&slots[slot]; }
   TOPKLAB_DEVICE u64 last() const { return peek(k - 1); }
 
-  // Carry an entry down from slot `first`. Returns what falls off the end.
-  TOPKLAB_DEVICE u64 insert(u64 entry, int first = 0) const {
+  // Carry an entry down from a slot below k. Returns what falls off the end.
+  TOPKLAB_DEVICE u64 insert(u64 entry, int slot = 0) const {
 #pragma unroll 1
-    for (int slot = first; slot < k; ++slot) entry = lesser(entry, visit(slot, entry));
+    do entry = lesser(entry, visit(slot, entry));
+    while (++slot < k);
     return entry;
   }
 
  private:
-  // An atomic max that would change nothing is no more than a load, and a load waits for no other thread.
+  // An atomic max that would change nothing is no more than a load, and loads do not queue up at a slot. On shared
+  // memory a 64-bit max compiles to a compare-and-swap loop, which starts with such a load anyway.
   TOPKLAB_DEVICE u64 fetch_max(int slot, u64 entry) const {
+    if constexpr (SCOPE == Scope::BLOCK) return atomicMax_block(&slots[slot], entry);
     if constexpr (PEEKS)
       if (const u64 seen = peek(slot); seen >= entry) return seen;
-    if constexpr (SCOPE == Scope::BLOCK) return atomicMax_block(&slots[slot], entry);
-    else return atomicMax(&slots[slot], entry);
+    return atomicMax(&slots[slot], entry);
   }
 
   TOPKLAB_DEVICE u64 visit(int slot, u64 entry) const {
