@@ -12,8 +12,9 @@ from topklab.core.device import Device, device_of
 from topklab.core.keys import DTYPES, dtype_name
 from topklab.core.problem import Problem, describe
 from topklab.core.trace import Step, Trace
-from topklab.dispatch.choice import choose, plan_or_refusal
+from topklab.dispatch.choice import candidates_of, choose, plan_or_refusal
 from topklab.dispatch.registry import registry
+from topklab.dispatch.tunings import winners_for
 from topklab.kernels.variant import Refusal, Tensors, Variant
 from topklab.runtime.cache import compiled
 
@@ -63,6 +64,7 @@ class Explanation:
     reason: str
     others: dict[str, str]  # why each other variant does not run
     kernels: tuple[KernelReport, ...]
+    candidates: dict[str, list[Any]]  # by variant that takes the problem: its own plan, then the others worth timing
 
     def __repr__(self) -> str:
         p = self.problem
@@ -71,6 +73,7 @@ class Explanation:
                 f"top {p.k} of {p.rows} x {p.n} {dtype_name(p.dtype)} on {self.device.name}",
                 f"{self.variant} ({self.reason}): {self.plan}",
                 *(f"  {k.name}: {k.registers} registers, {k.spill_bytes} bytes spilled" for k in self.kernels),
+                *(f"  also possible: {plan}" for plan in self.candidates[self.variant] if plan != self.plan),
                 *(f"not {name}: {why}" for name, why in self.others.items()),
             )
         )
@@ -93,17 +96,20 @@ def explain(
 
     x may be a CPU or meta tensor. The plan is for `device`: by default x's GPU, or else an H100.
     """
-    problem, _ = _problem(x, k, dim, largest, sorted, lengths, index_dtype)
+    problem, _ = checked_problem(x, k, dim, largest, sorted, lengths, index_dtype)
     device = device or device_of(x.device)
     choice = choose(problem, device, variant, plan)
+    timed = {found.variant: f"it took {found.microseconds:.1f} us, and " for found in winners_for(problem, device)}
+    lost = f"{choice.variant.name} is {choice.reason}"
     others = {
-        other.name: _why_not(other, problem, device, f"{choice.variant.name} is {choice.reason}")
+        other.name: _why_not(other, problem, device, timed.get(other.name, "") + lost)
         for other in registry().values()
         if other is not choice.variant
     }
     cubins = {source: compiled(source, device.arch) for source in choice.variant.sources(problem, choice.plan, False)}
     kernels = tuple(KernelReport(source.label, cubin.registers, cubin.spill_bytes) for source, cubin in cubins.items())
-    return Explanation(problem, device, choice.variant.name, choice.plan, choice.reason, others, kernels)
+    listed = {name: plans for name, found in registry().items() if (plans := candidates_of(found, problem, device))}
+    return Explanation(problem, device, choice.variant.name, choice.plan, choice.reason, others, kernels, listed)
 
 
 def trace(
@@ -119,7 +125,7 @@ def trace(
     index_dtype: torch.dtype = torch.int64,
 ) -> Trace:
     """Run `topk` and record its steps: from the kernels on a CUDA tensor, from the variant's model on a CPU one."""
-    problem, lengths = _problem(x, k, dim, largest, sorted, lengths, index_dtype)
+    problem, lengths = checked_problem(x, k, dim, largest, sorted, lengths, index_dtype)
     arguments.check_device(x)
     if problem.rows * problem.k > _MOST_TRACED_OUTPUTS:
         raise ValueError(f"a trace holds at most {_MOST_TRACED_OUTPUTS} winners, not {problem.rows * problem.k}")
@@ -139,12 +145,13 @@ def trace(
     return Trace(choice.variant.name, source, problem, choice.plan, tuple(steps), tensors.values, tensors.indices)  # type: ignore[arg-type]
 
 
-def _problem(
+def checked_problem(
     x: torch.Tensor, k: int, dim: int, largest: bool, sorted: bool, lengths: Any, index_dtype: torch.dtype
 ) -> tuple[Problem, torch.Tensor | None]:
+    """The problem of a call that runs a kernel, and its lengths made dense. If x does not fold, that of a copy."""
     k, dim = arguments.check_call(x, k, dim, largest, sorted, index_dtype)
     if k == 0 or x.numel() == 0:
-        raise ValueError("no kernel runs for an empty result, so there is nothing to show")
+        raise ValueError("no kernel runs for an empty result, so there is no plan")
     lengths = None if lengths is None else arguments.as_lengths(lengths, x, dim)
     sorted = sorted or torch.are_deterministic_algorithms_enabled()
     options = (k, dim, largest, sorted, index_dtype, None if lengths is None else lengths.dtype)

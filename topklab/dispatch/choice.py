@@ -1,12 +1,16 @@
 """Which variant runs a problem, and with which plan."""
 
+import itertools
+import warnings
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from topklab.core.device import Device
 from topklab.core.errors import UnsupportedError
 from topklab.core.keys import dtype_name
 from topklab.core.problem import Problem
-from topklab.dispatch.registry import DEFAULT, lookup
+from topklab.dispatch import tunings
+from topklab.dispatch.registry import DEFAULT, lookup, registry
 from topklab.kernels.variant import Refusal, Variant
 
 
@@ -22,16 +26,65 @@ def plan_or_refusal(variant: Variant, problem: Problem, device: Device) -> Any:
     return variant.plan(problem, device)
 
 
+def candidates_of(variant: Variant, problem: Problem, device: Device) -> list[Any]:
+    """Every plan worth timing that can run, the variant's own first; none if it refuses the problem."""
+    own = plan_or_refusal(variant, problem, device)
+    if isinstance(own, Refusal):
+        return []
+    more = (plan for plan in variant.candidates(problem, device) if not variant.objection(problem, plan, device))
+    return list(dict.fromkeys((own, *more)))
+
+
 def choose(problem: Problem, device: Device, name: str | None = None, plan: Any = None) -> Choice:
-    """The caller's variant and plan where given. Never falls back: what cannot run raises UnsupportedError."""
+    """The caller's variant and plan where given, then the tuned ones, then the defaults.
+
+    What the caller named never falls back: if it cannot run, this raises UnsupportedError.
+    """
     if device.vendor != "cuda" or device.capability < (8, 0):
         raise UnsupportedError(f"topklab needs an NVIDIA GPU of compute capability 8.0 or later, not {device.name}")
     variant = DEFAULT if name is None else lookup(name)
     own = plan_or_refusal(variant, problem, device)
     if isinstance(own, Refusal):
         raise UnsupportedError(f"variant {variant.name!r} cannot take this input: {own.reason}")
+    if plan is not None:
+        if refusal := variant.objection(problem, plan, device):
+            raise UnsupportedError(f"variant {variant.name!r} cannot run this plan: {refusal.reason}")
+        return Choice(variant, plan, "planned by the caller")
+    reason = "the default engine" if name is None else "named by the caller"
+    winner = next((found for found in tunings.winners_for(problem, device) if name in (None, found.variant)), None)
+    if winner is None:
+        return Choice(variant, own, reason)
+    tuned = _tuned_plan(winner, problem, device)
+    if isinstance(tuned, Refusal):
+        return Choice(variant, own, f"{reason}, as the tuned {winner.variant} plan cannot run: {tuned.reason}")
+    measured = f"at {winner.microseconds:.1f} us"
+    reason = f"the autotuner's choice, {measured}" if name is None else f"{reason}, with its plan tuned {measured}"
+    return Choice(lookup(winner.variant), tuned, reason)
+
+
+def _tuned_plan(winner: tunings.Winner, problem: Problem, device: Device) -> Any:
+    """A stored plan was timed on another problem of the class, perhaps by another release: trust nothing in it."""
+    variant = registry().get(winner.variant)
+    if variant is None or not variant.promises.whole_contract:
+        return Refusal("there is no such variant that keeps the whole contract")
+    own = plan_or_refusal(variant, problem, device)
+    if isinstance(own, Refusal):
+        return own
+    if not any(variant.sources(problem, own, False)) and variant is not DEFAULT and not find_spec("triton"):
+        return Refusal("Triton is not installed")
+    if winner.plan is None:
+        return own
+    offered = itertools.chain((own,), variant.candidates(problem, device))
+    like = next((plan for plan in offered if type(plan).__name__ == winner.plan["type"]), None)
+    if like is None:
+        return Refusal(f"it makes no {winner.plan['type']} for this problem")
+    plan = tunings.decode(winner.plan, like)
     if plan is None:
-        return Choice(variant, own, "the default engine" if name is None else "named by the caller")
-    if refusal := variant.objection(problem, plan, device):
-        raise UnsupportedError(f"variant {variant.name!r} cannot run this plan: {refusal.reason}")
-    return Choice(variant, plan, "planned by the caller")
+        warnings.warn(
+            f"a {winner.variant} plan in {tunings.tunings_path(device)} does not have the fields of a "
+            f"{winner.plan['type']}, so the default plan runs; run topklab.autotune again",
+            tunings.TuningsWarning,
+            stacklevel=2,
+        )
+        return Refusal("its fields are damaged or out of date")
+    return variant.objection(problem, plan, device) or plan

@@ -205,10 +205,11 @@ def _record(log: tl.tensor, best: tl.tuple, step: tl.tensor, k: tl.tensor, slots
 
 @triton.jit
 def _greatest(entries: tl.tuple) -> tl.tuple:
-    top = (tl.max(entries[0], 1, keep_dims=True),)
+    top = tl.max(entries[0], 1, keep_dims=True)
     if len(entries) == 2:
-        top = top[0], tl.max(tl.where(entries[0] == top[0], entries[1], 0), 1, keep_dims=True)
-    return top
+        return top, tl.max(tl.where(entries[0] == top, entries[1], 0), 1, keep_dims=True)
+    else:
+        return (top,)
 
 
 @triton.jit
@@ -221,7 +222,7 @@ def _above(a: tl.tuple, b: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def _where(condition: tl.tensor, a: tl.tuple, b: tl.tuple) -> tl.tuple:
-    chosen = (tl.where(condition, a[0], b[0]),)
     if len(a) == 2:
-        chosen = chosen[0], tl.where(condition, a[1], b[1])
-    return chosen
+        return tl.where(condition, a[0], b[0]), tl.where(condition, a[1], b[1])
+    else:
+        return (tl.where(condition, a[0], b[0]),)

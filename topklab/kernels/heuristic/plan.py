@@ -37,6 +37,10 @@ class TilePlan:
     network: bool = False  # a tile's best come from a bitonic network, not from rounds of taking the maximum
     waves_per_eu: int = 0  # ROCm only
 
+    @property
+    def elements(self) -> int:
+        return self.x_block * self.y_block * self.r_block
+
 
 def slots_of(problem: Problem) -> int:
     """The width of the running result."""
@@ -137,7 +141,7 @@ def objection(problem: Problem, plan: TilePlan) -> Refusal | None:
             return Refusal(f"{name} must be a power of two, not {size!r}")
     if plan.persistent and problem.n > plan.split * MOST_TILE:
         return Refusal(f"n is {problem.n}, and a persistent tile holds at most {MOST_TILE} elements")
-    tile, part = plan.x_block * plan.y_block * plan.r_block, part_of(problem, plan)
+    tile, part = plan.elements, part_of(problem, plan)
     faults = {
         f"r_block must be at least {slots_of(problem)} to hold k={problem.k}": plan.r_block < slots_of(problem),
         f"a tile holds at most {MOST_TILE} elements, not {tile}": tile > MOST_TILE,

@@ -89,7 +89,7 @@ def share_out(elements: int, sizes: Dims, scores: Dims, start: Dims) -> Dims:
     block, left = list(start), {dim: float(score) for dim, score in enumerate(scores)}
     while math.prod(block) < elements and left:
         dim = max(left, key=left.__getitem__)
-        if block[dim] >= min(sizes[dim], MOST_BLOCK[dim]) or (dim < 2 and not scores[dim]):
+        if block[dim] >= min(sizes[dim], MOST_BLOCK[dim]):
             del left[dim]
         else:
             block[dim] *= 2
@@ -168,7 +168,8 @@ class CudaRules:
         return {Hint.OUTER: configs[-1:], Hint.OUTER_TINY: [self.tiny_tile()]}.get(job.hint, configs)
 
     def tiny_tile(self) -> Config:
-        return self.config(_Wish(self.tiny_rows(), self.job.r))
+        rows = min(self.tiny_rows(), self.job.x)
+        return self.config(_Wish(rows, self.job.r, warps=rows * self.job.r // 128))
 
     def one_warp(self) -> Config:
         """Many short rows: a single warp needs no shared memory to reduce."""

@@ -15,6 +15,8 @@ from topklab.kernels.variant import Refusal, Variant
 
 Lister = Callable[[Problem, Device, Options], list[TilePlan]]
 
+_MOST_NETWORK_PER_THREAD = 32  # elements; a network is unrolled over them, and autotune must compile it
+
 
 def _own_plan(lister: Lister, problem: Problem, device: Device) -> TilePlan | Refusal:
     chosen = plan.untimed_choice(problem, lister(problem, device, Options()), device)
@@ -23,11 +25,12 @@ def _own_plan(lister: Lister, problem: Problem, device: Device) -> TilePlan | Re
 
 
 def _candidates(lister: Lister, problem: Problem, device: Device) -> list[TilePlan]:
-    """The rules' whole list, each with both ways of finding a tile's best."""
+    """The rules' whole list, then the same with a network."""
     options = Options(max_autotune=True, whole_row=True)
     walking = replace(options, rows_per_program=plan.rows_per_program(problem, device))
     listed = [found for asked in (Options(), options, walking) for found in lister(problem, device, asked)]
-    return [replace(found, network=network) for found in dict.fromkeys(listed) for network in (False, True)]
+    small = [found for found in listed if found.elements <= _MOST_NETWORK_PER_THREAD * 32 * found.warps]
+    return list(dict.fromkeys(listed + [replace(found, network=True) for found in small]))
 
 
 def _objection(fixed: dict[str, Any], problem: Problem, given: Any, device: Device) -> Refusal | None:

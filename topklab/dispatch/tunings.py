@@ -1,0 +1,132 @@
+"""The winners that `topklab.autotune` found, in one JSON file per GPU model. docs/planner.md gives the format."""
+
+import dataclasses
+import functools
+import json
+import os
+import re
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from topklab.core.device import Device
+from topklab.core.files import replacing
+from topklab.core.integers import next_power_of_two
+from topklab.core.keys import dtype_name
+from topklab.core.problem import Problem
+from topklab.runtime.cache import cache_dir
+
+FORMAT = 1  # also in the file's name, so that releases with different formats can share a folder
+
+
+class TuningsWarning(UserWarning):
+    """Stored tunings cannot be used, so default plans run."""
+
+
+class Winner(NamedTuple):
+    """A variant's fastest plan for one class of problems."""
+
+    variant: str
+    microseconds: float
+    plan: dict[str, Any] | None  # as `encode` gives it; None for the plan that the variant makes itself
+
+
+Tunings = dict[str, tuple[Winner, ...]]  # by class of problems, fastest first
+
+
+def tunings_path(device: Device) -> Path:
+    folder = Path(os.environ.get("TOPKLAB_TUNINGS") or cache_dir() / "tunings").expanduser()
+    model = re.sub(r"[^a-z0-9]+", "-", device.name.lower()).strip("-")
+    return folder / f"{model}-{device.sms}sm.v{FORMAT}.json"
+
+
+def class_of(problem: Problem) -> str:
+    """Problems that share a tuning. Sizes round up to powers of two."""
+    outer, n, inner, k = map(next_power_of_two, (problem.outer, problem.n, problem.inner, problem.k))
+    unit = "axis" if problem.strides.axis == 1 else "inner" if problem.strides.inner == 1 else "none"
+    vector = max(problem.axis_vector, problem.inner_vector)
+    flags = " unsorted" * (not problem.sorted) + " ragged" * problem.ragged
+    return f"{dtype_name(problem.dtype)} {outer}x{n}x{inner} k={k} unit={unit} vector={vector}{flags}"
+
+
+def encode(plan: Any) -> dict[str, Any]:
+    return {"type": type(plan).__name__, "fields": dataclasses.asdict(plan)}
+
+
+def decode(stored: dict[str, Any], like: Any) -> Any:
+    """The plan, given another of its type; None unless the fields are that type's, and plain."""
+    fields, expected = stored["fields"], dataclasses.asdict(like)
+    if {name: type(value) for name, value in fields.items()} != {name: type(value) for name, value in expected.items()}:
+        return None
+    return type(like)(**fields) if all(isinstance(value, int | str) for value in fields.values()) else None
+
+
+def winners_for(problem: Problem, device: Device) -> tuple[Winner, ...]:
+    """Fastest first. Without a file this costs one failed `stat`."""
+    path = tunings_path(device)
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return _read_or_warn(path, (status.st_ino, status.st_mtime_ns, status.st_size)).get(class_of(problem), ())
+
+
+def store(problem: Problem, device: Device, winners: list[Winner]) -> Path:
+    """Replace the entry of the problem's class and keep the others. A damaged file is set aside."""
+    from filelock import FileLock  # torch depends on it
+
+    path = tunings_path(device)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        try:
+            tunings = _read(path)
+        except FileNotFoundError:
+            tunings = {}
+        except ValueError as error:
+            tunings, aside = {}, path.replace(path.with_suffix(f".damaged-{path.stat().st_mtime_ns}"))
+            warnings.warn(f"{path} was damaged ({error}) and is now {aside.name}", TuningsWarning, stacklevel=3)
+        tunings[class_of(problem)] = tuple(winners)
+        entries = {name: [winner._asdict() for winner in tunings[name]] for name in sorted(tunings)}
+        with replacing(path) as draft:
+            draft.write_text(json.dumps({"format": FORMAT, "gpu": device.name, "entries": entries}, indent=1) + "\n")
+    _read_or_warn.cache_clear()
+    return path
+
+
+@functools.lru_cache(maxsize=16)
+def _read_or_warn(path: Path, version: tuple[int, ...]) -> Tunings:
+    """Reads, and so warns, once for each version of a file."""
+    try:
+        return _read(path)
+    except (OSError, ValueError) as error:
+        warnings.warn(
+            f"cannot use the tunings in {path} ({error}), so default plans run; delete the file or run "
+            "topklab.autotune again",
+            TuningsWarning,
+            stacklevel=2,
+        )
+        return {}
+
+
+def _read(path: Path) -> Tunings:
+    match json.loads(path.read_bytes()):
+        case {"format": int(found), "entries": dict(entries)} if found == FORMAT:
+            return {name: _winners(name, listed) for name, listed in entries.items()}
+        case {"format": found} if found != FORMAT:
+            raise ValueError(f"its format is {found!r}, and this release reads format {FORMAT}")
+    raise ValueError('it needs an object with "format" and "entries"')
+
+
+def _winners(name: str, listed: Any) -> tuple[Winner, ...]:
+    winners = []
+    for item in listed if isinstance(listed, list) else [None]:
+        match item:
+            case {
+                "variant": str(variant),
+                "microseconds": int() | float() as microseconds,
+                "plan": None | {"type": str(), "fields": dict()} as plan,
+            }:
+                winners.append(Winner(variant, microseconds, plan))
+            case _:
+                raise ValueError(f'entry {name!r} needs a list of objects with "variant", "microseconds" and "plan"')
+    return tuple(winners)
