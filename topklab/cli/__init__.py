@@ -2,6 +2,12 @@
 
 import typer
 
+from topklab.cli import compile, measure, peers, report
+
 app = typer.Typer(
     help="Exact GPU top-k, and a workbench for top-k kernels.", no_args_is_help=True, add_completion=False
 )
+app.command()(measure.measure)
+app.command(context_settings=report.CONTEXT_SETTINGS)(report.report)
+app.command()(compile.compile)
+app.command()(peers.peers)

@@ -11,6 +11,7 @@ from topklab.core.integers import clamp
 _FLUSH_L2S, _LEAST_FLUSH_BYTES = 4, 256 << 20
 # One replay covers about this much input, so that the graph's own launch is a small share of its time.
 _REPLAY_BYTES, _MOST_INPUTS = 256 << 20, 32
+_LEAST_SAMPLES = 3
 
 
 def inputs_needed(input_bytes: int) -> int:
@@ -35,7 +36,7 @@ class Replay:
         self, call: Callable[[torch.Tensor], Any], inputs: Sequence[torch.Tensor], flush: torch.Tensor | None = None
     ) -> None:
         self._held = (call, tuple(inputs))  # the graph has only their addresses
-        self._calls = len(inputs)
+        self.calls = len(inputs)
         self._flush = flush_buffer() if flush is None else flush
         call(inputs[0])  # compiling and loading cannot be captured
         self._graph = torch.cuda.CUDAGraph()
@@ -52,11 +53,18 @@ class Replay:
         self._graph.replay()
         end.record()
         end.synchronize()
-        return start.elapsed_time(end) * 1e3 / self._calls
+        return start.elapsed_time(end) * 1e3 / self.calls
 
     def samples(self, most: int = 15, budget_s: float = 0.1) -> list[float]:
         """Up to `most` samples: past three, no more once they have taken `budget_s` of device time."""
-        taken: list[float] = []
-        while len(taken) < most and (len(taken) < 3 or sum(taken) * self._calls < budget_s * 1e6):
-            taken.append(self.sample())
-        return taken
+        return samples_in_turn([self], most, budget_s)[0]
+
+
+def samples_in_turn(replays: Sequence[Replay], most: int = 15, budget_s: float = 0.1) -> list[list[float]]:
+    """`Replay.samples` of each. They take turns, so that a drifting clock favours none of them."""
+    taken: list[list[float]] = [[] for _ in replays]
+    for turn in range(most):
+        for replay, own in zip(replays, taken, strict=True):
+            if turn < _LEAST_SAMPLES or sum(own) * replay.calls < budget_s * 1e6:
+                own.append(replay.sample())
+    return taken

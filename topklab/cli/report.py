@@ -1,0 +1,65 @@
+"""topklab report."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from topklab.cli.errors import explained
+from topklab.core.errors import require
+
+# typer has no repeated option of two values, so `-p NAME VALUE` is let through among the arguments.
+CONTEXT_SETTINGS = {"ignore_unknown_options": True}
+
+
+def report(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[STUDY]... [-p NAME VALUE]...", help="The studies to run, by default all, and their parameters."
+        ),
+    ] = None,
+    out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the notebooks and index.html.")] = Path(
+        "report"
+    ),
+    html: Annotated[
+        bool, typer.Option(help="Without it only the notebooks are run, which needs no vl-convert.")
+    ] = True,
+) -> None:
+    """Run the notebooks and write one offline HTML report: measured live with a GPU, from a recorded run without.
+
+    Exits with 1 if a study failed; the others' results are kept.
+    """
+    with explained():
+        names, given = _split(words or [])
+        studies = require("topklab.lab.studies", "report")
+        page = require("topklab.lab.page", "report") if html else None
+        outcomes = []
+        for study, parameters in studies.assign(studies.select(names), given).items():
+            if "save_to" in study.defaults():
+                parameters.setdefault("save_to", str(out / f"{study.name}.parquet"))
+            typer.echo(f"Running {study.name}", err=True)
+            outcomes.append(studies.execute(study, parameters, out / study.path.name))
+        if page:
+            page.write_page(outcomes, out / "index.html")
+    failed = [outcome for outcome in outcomes if outcome.error]
+    for outcome in failed:
+        typer.echo(f"error: the study {outcome.name} stopped. {outcome.error}", err=True)
+    typer.echo(f"Wrote {out / 'index.html' if html else out}")
+    if failed:
+        raise typer.Exit(1)
+
+
+def _split(words: list[str]) -> tuple[list[str], dict[str, str]]:
+    names, parameters = [], {}
+    while words:
+        word, *words = words
+        if word in ("-p", "--parameter"):
+            if len(words) < 2:
+                raise ValueError(f"{word} takes a name and a value, as in `-p seed 3`")
+            name, parameters[name], *words = words
+        elif word.startswith("-"):
+            raise ValueError(f"no such option: {word}")
+        else:
+            names.append(word)
+    return names, parameters

@@ -1,0 +1,151 @@
+"""The measuring loop: for every workload, distribution and order, check each contestant and then time it."""
+
+import contextlib
+import itertools
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from topklab.core.device import device_of
+from topklab.core.errors import UnsupportedError, require
+from topklab.core.keys import dtype_name
+from topklab.integrations import override
+from topklab.lab import timing
+from topklab.lab.contestants import Contestant, line_up
+from topklab.lab.distributions import applies, fill
+from topklab.lab.manifest import manifest_of
+from topklab.lab.peers import cub
+from topklab.lab.referee import Referee
+from topklab.lab.runs import COLUMNS, Run
+from topklab.lab.settings import Settings
+from topklab.lab.workloads import Workload
+
+Progress = Callable[[int, int, str], None]  # workloads done, their total, what is happening now
+Record = dict[str, Any]
+
+# Per contestant and case. The budget only shortens the series of one that takes milliseconds per replay.
+_MOST_SAMPLES, _BUDGET_S = 15, 0.015
+
+
+class NoGpuError(RuntimeError):
+    """Measuring was asked for on a machine without a CUDA GPU."""
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A contestant in one order on one workload: its graph, or why it has none."""
+
+    contestant: Contestant
+    sorted: bool
+    replay: timing.Replay | None = None
+    implementation: str = ""
+    status: str = "ok"
+    detail: str = ""
+
+
+def gpu() -> torch.device:
+    if not torch.cuda.is_available():
+        raise NoGpuError(
+            f"measuring needs a CUDA GPU, and torch {torch.__version__} sees none; "
+            "`topklab report` shows a recorded run without one"
+        )
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def measure(settings: Settings, progress: Progress = lambda *_: None, commit: str | None = None) -> Run:
+    """Time the engine, the settings' variants and peers, and the floor on the current GPU."""
+    where, started = gpu(), time.monotonic()
+    if override._enabled[where.type]:
+        raise ValueError("topklab.override() is on, so torch.topk would be topklab itself; end it before measuring")
+    pandas = require("pandas", "measure")
+    manifest = manifest_of(settings, where, commit)
+    contestants = line_up(settings.variants, settings.peers)
+    total = len(settings.workloads)
+    for library in cub.libraries(settings.peers, settings.workloads, device_of(where).arch):
+        progress(0, total, "building CUB")
+        library.build()  # a missing nvcc shows now, not halfway
+    records: list[Record] = []
+    flush = timing.flush_buffer()
+    with torch.random.fork_rng([where] if where.type == "cuda" else []):
+        for done, workload in enumerate(settings.workloads):
+            progress(done, total, str(workload))
+            records += _measure_workload(workload, settings, contestants, flush)
+    progress(total, total, "done")
+    samples = pandas.DataFrame(records, columns=COLUMNS).astype({"microseconds": float})
+    torch_cases = samples[(samples.contestant == "torch") & (samples.status == "ok") & (samples["sample"] == 0)]
+    manifest["torch_topk"] = dict(Counter(torch_cases.implementation))
+    manifest["seconds"] = round(time.monotonic() - started, 1)
+    return Run(samples, manifest)
+
+
+def _measure_workload(
+    workload: Workload, settings: Settings, contestants: list[Contestant], flush: torch.Tensor
+) -> list[Record]:
+    """Graphs are captured once; each distribution then overwrites their inputs."""
+    distributions = [name for name in settings.distributions if applies(name, workload)]
+    pairs = list(itertools.product(contestants, (True, False)))
+    records: list[Record] = []
+    with contextlib.suppress(torch.OutOfMemoryError):
+        count = timing.inputs_needed(workload.input_bytes)
+        inputs = [flush.new_zeros(workload.shape, dtype=workload.dtype) for _ in range(count)]
+        entries = [_capture(contestant, sorted, workload, inputs, flush) for contestant, sorted in pairs]
+        for distribution in distributions:
+            torch.manual_seed(settings.seed)  # so a case's values do not depend on what else is measured
+            for x in inputs:
+                fill(x, workload, distribution)
+            records += _measure_case(workload, distribution, entries, Referee(inputs[-1], workload))
+        return records
+    detail = "the workload and its check do not fit in the GPU's memory"
+    entries = [_Entry(*pair, status="unsupported", detail=detail) for pair in pairs]
+    return [_record(workload, distribution, entry) for distribution in distributions for entry in entries]
+
+
+def _capture(
+    contestant: Contestant, sorted: bool, workload: Workload, inputs: list[torch.Tensor], flush: torch.Tensor
+) -> _Entry:
+    try:
+        call, implementation = contestant.prepare(workload, sorted, inputs[0])
+        return _Entry(contestant, sorted, timing.Replay(call, inputs, flush), implementation)
+    except UnsupportedError as error:
+        return _Entry(contestant, sorted, status="unsupported", detail=str(error))
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        return _Entry(contestant, sorted, status="failed", detail=str(error))
+
+
+def _measure_case(workload: Workload, distribution: str, entries: list[_Entry], referee: Referee) -> Iterator[Record]:
+    right: dict[timing.Replay, Record] = {}
+    for entry in entries:
+        record = _record(workload, distribution, entry)
+        if entry.replay is None:
+            yield record
+            continue
+        entry.replay.sample()  # brings its result up to date with the inputs
+        result = entry.replay.result
+        if result is not None and (fault := referee.fault(result, entry.sorted, entry.contestant.whole_contract)):
+            yield record | {"status": "wrong", "detail": fault}
+        else:
+            right[entry.replay] = record
+    for record, times in zip(right.values(), timing.samples_in_turn([*right], _MOST_SAMPLES, _BUDGET_S), strict=True):
+        yield from (record | {"sample": number, "microseconds": taken} for number, taken in enumerate(times))
+
+
+def _record(workload: Workload, distribution: str, entry: _Entry) -> Record:
+    return vars(workload) | {
+        "workload": str(workload),
+        "dtype": dtype_name(workload.dtype),
+        "distribution": distribution,
+        "sorted": entry.sorted,
+        "timing": "cold",
+        "contestant": entry.contestant.name,
+        "role": entry.contestant.role,
+        "implementation": entry.implementation,
+        "status": entry.status,
+        "detail": entry.detail,
+        "sample": 0,
+    }

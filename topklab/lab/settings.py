@@ -1,0 +1,51 @@
+"""What to measure, from the names that a user gives on the command line or in a notebook."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from topklab.dispatch.registry import registry
+from topklab.lab.contestants import PEERS
+from topklab.lab.distributions import DISTRIBUTIONS, applies, real_logits
+from topklab.lab.workloads import REGIMES, Workload, select
+
+Names = str | Iterable[str]  # a string holds names with spaces between them
+
+
+@dataclass(frozen=True)
+class Settings:
+    workloads: tuple[Workload, ...]
+    distributions: tuple[str, ...]
+    variants: tuple[str, ...]
+    peers: tuple[str, ...]
+    seed: int
+
+    @classmethod
+    def of(
+        cls, workloads: Names = (), distributions: Names = (), variants: Names = (), peers: Names = (), seed: int = 0
+    ) -> "Settings":
+        """By default every standard workload on every distribution, beside torch. Unknown names raise ValueError."""
+        if not 0 <= seed < 2**63:
+            raise ValueError(f"the seed must be from 0 to 2**63 - 1, not {seed}")
+        values = _known("distribution", words(distributions) or ["all"], DISTRIBUTIONS)
+        shapes = select(name for word in words(workloads) for name in ([word] if word != "all" else REGIMES))
+        shapes = [shape for shape in shapes if any(applies(name, shape) for name in values)]
+        if not shapes:
+            raise ValueError(f"real logits have rows of {real_logits().shape[1]}, and none of these workloads has")
+        return cls(
+            tuple(shapes),
+            values,
+            _known("variant", words(variants), registry()),
+            _known("peer", ["torch", *words(peers)], PEERS),
+            seed,
+        )
+
+
+def words(names: Names) -> list[str]:
+    return (names if isinstance(names, str) else " ".join(names)).split()
+
+
+def _known(kind: str, names: list[str], known: Collection[str]) -> tuple[str, ...]:
+    for name in names:
+        if name not in (*known, "all"):
+            raise ValueError(f"unknown {kind} {name!r}; give `all` or any of {', '.join(known)}")
+    return tuple(name for name in known if name in names or "all" in names)
