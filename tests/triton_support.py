@@ -14,6 +14,7 @@ import numpy as np
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
+from triton.language.extra import libdevice
 from triton.runtime import interpreter, jit
 
 from tests.emulator import emulated
@@ -31,7 +32,28 @@ def _patch_whole_language(_):
     """Once per launch, and undone after it. Triton's own patches again in every nested call, and never undoes those."""
     scope = _patch_language(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
     scope.set_attr(tl.tensor, "__index__", lambda self: int(self.handle.data.item()))  # NumPy 2.4 refuses int([1])
+    scope.set_attr(libdevice, "exp", lambda x: tl.exp(x))
+    scope.set_attr(libdevice, "fast_dividef", lambda x, y: tl.where(tl.abs(y) > 2.0**126, 0.0, x / y))
+    scope.set_attr(interpreter.ReduceOps, "generic_reduce", _reduce_by_halves)
     return scope
+
+
+_reduce_by_elements = interpreter.ReduceOps.generic_reduce
+
+
+def _reduce_by_halves(self, operands):
+    """A reduction with its own combiner, on whole arrays. Triton's calls the combiner once per element."""
+    if self.axis is None or len(operands[0].shape) == 1:
+        return _reduce_by_elements(self, operands)
+    while (size := operands[0].handle.data.shape[self.axis]) > 1:
+        halves = [
+            self.to_tensor(t.handle.data.take(range(first, size, 2), self.axis), t.dtype)
+            for first in (0, 1)
+            for t in operands
+        ]
+        combined = self.combine_fn(*halves)
+        operands = combined if isinstance(combined, tuple) else (combined,)
+    return [t if self.keep_dims else self.to_tensor(t.handle.data.squeeze(self.axis), t.dtype) for t in operands]
 
 
 @contextmanager

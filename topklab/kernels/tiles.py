@@ -24,7 +24,7 @@ def _log2(n: int) -> int:
 
 
 @triton.constexpr_function
-def _signed(bits: int) -> tl.dtype:
+def signed_type(bits: int) -> tl.dtype:
     return tl.core.get_int_dtype(bits, signed=True)
 
 
@@ -42,7 +42,7 @@ def _infinity_bits(dtype: tl.dtype) -> int:
 def ordered_keys(x: tl.tensor, largest: tl.tensor) -> tl.tensor:
     """The keys of core/keys.py, widened to int32 (int64 for 64-bit dtypes). `largest` may be a run-time scalar."""
     WIDTH: tl.constexpr = x.dtype.primitive_bitwidth
-    keys = x.to(_signed(WIDTH), bitcast=True).to(tl.int64 if WIDTH == 64 else tl.int32)
+    keys = x.to(signed_type(WIDTH), bitcast=True).to(tl.int64 if WIDTH == 64 else tl.int32)
     if x.dtype.is_floating():
         INFINITY: tl.constexpr = _infinity_bits(x.dtype)
         magnitude = keys & ((1 << WIDTH - 1) - 1)
@@ -59,8 +59,8 @@ def pack(keys: tl.tensor, indices: tl.tensor, valid: tl.tensor, BITS: tl.constex
         keys, inverted = tl.broadcast(keys.to(tl.int64), (2**63 - 1) - indices.to(tl.int64))
         entries = tl.where(valid, keys, -(2**63)), tl.where(valid, inverted, 0)
     else:
-        inverted = (2 ** (BITS // 2) - 1) - indices.to(_signed(BITS))
-        entries = (tl.where(valid, keys.to(_signed(BITS)) << BITS // 2 | inverted, -(2 ** (BITS - 1))),)
+        inverted = (2 ** (BITS // 2) - 1) - indices.to(signed_type(BITS))
+        entries = (tl.where(valid, keys.to(signed_type(BITS)) << BITS // 2 | inverted, -(2 ** (BITS - 1))),)
     return entries
 
 
@@ -69,7 +69,7 @@ def empty(shape: tl.constexpr, BITS: tl.constexpr) -> tl.tuple:
     if BITS == 128:
         entries = tl.full(shape, -(2**63), tl.int64), tl.full(shape, 0, tl.int64)
     else:
-        entries = (tl.full(shape, -(2 ** (BITS - 1)), _signed(BITS)),)
+        entries = (tl.full(shape, -(2 ** (BITS - 1)), signed_type(BITS)),)
     return entries
 
 

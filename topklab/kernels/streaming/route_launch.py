@@ -1,0 +1,106 @@
+"""Launching the routing kernels, on the current device and stream. Triton loads on first use."""
+
+import functools
+from types import ModuleType
+from typing import NamedTuple
+
+import torch
+
+from topklab.core.errors import require
+from topklab.core.integers import ceil_div, next_power_of_two
+from topklab.kernels.streaming.route_plan import RoutePlan, Router
+from topklab.kernels.tile_entries import entry_bits
+
+_COUNTED_ROWS = 256
+_BACKWARD_TILE, _BACKWARD_COLUMNS = 4096, 512
+
+
+class Batch(NamedTuple):
+    """The inputs of one call. Only the logits may be strided."""
+
+    logits: torch.Tensor  # [rows, experts]
+    bias: torch.Tensor | None = None
+    given: torch.Tensor | None = None  # [rows, k] experts, in place of choosing
+    n_rows: torch.Tensor | int | None = None
+    scale: float = 1.0
+
+    def row_counts(self) -> tuple[int, torch.Tensor | None]:
+        """The limit that the host knows, and the one that only the device does."""
+        return (self.n_rows, None) if isinstance(self.n_rows, int) else (len(self.logits), self.n_rows)
+
+
+class Routing(NamedTuple):
+    """Where each row goes."""
+
+    weights: torch.Tensor  # [..., k], in the logits' dtype
+    indices: torch.Tensor  # [..., k] int64, ascending unless the caller gave them
+    bitmatrix: torch.Tensor  # [..., ceil(experts / 32)] int32: expert e is bit e % 32 of word e // 32
+    counts: torch.Tensor | None  # [experts] int32: the rows that go to each expert
+
+
+@functools.cache
+def _kernels(name: str) -> ModuleType:
+    return require(f"topklab.kernels.streaming.{name}", "triton")
+
+
+def forward(router: Router, plan: RoutePlan, batch: Batch, out: Routing) -> None:
+    """Fill the live rows of `out`. Its bitmatrix may have any strides; the rest is dense."""
+    kernels, (n_rows, device_n_rows) = _kernels("route_forward"), batch.row_counts()
+    kernels.route[(max(ceil_div(n_rows, plan.rows), 1),)](  # with no rows, there are still counts to clear
+        batch.logits,
+        *batch.logits.stride(),
+        n_rows,
+        device_n_rows,
+        batch.bias,
+        batch.given,
+        batch.scale,
+        out.weights,
+        out.indices,
+        out.bitmatrix,
+        *out.bitmatrix.stride(),
+        out.counts,
+        EXPERTS=router.experts,
+        K=router.k,
+        SCORES=router.scores,
+        RENORMALIZE=router.renormalize,
+        GROUPS=router.groups,
+        TOP_GROUPS=router.top_groups,
+        BITS=entry_bits(router.dtype if batch.bias is None else torch.float32, router.experts),
+        ROWS=plan.rows,
+        CHUNKS=plan.chunks,
+        LANES=plan.lanes,
+        VECTOR=plan.vector,
+        num_warps=plan.warps,
+    )
+    if out.counts is not None and n_rows:
+        kernels.count_tokens[(ceil_div(n_rows, _COUNTED_ROWS) * router.words,)](
+            out.bitmatrix, *out.bitmatrix.stride(), n_rows, device_n_rows, out.counts, router.words, _COUNTED_ROWS
+        )
+
+
+def backward(router: Router, batch: Batch, indices: torch.Tensor, weights_grad: torch.Tensor) -> torch.Tensor:
+    """The logits' gradient: 0 in rows that are not live."""
+    logits, (n_rows, device_n_rows) = batch.logits, batch.row_counts()
+    logits_grad = logits.new_empty(logits.shape)
+    if n_rows < len(logits):
+        logits_grad[n_rows:] = 0
+    columns, slots = min(next_power_of_two(router.experts), _BACKWARD_COLUMNS), next_power_of_two(router.k)
+    rows = _BACKWARD_TILE // max(columns, 32, slots if batch.given is None else slots * slots)
+    _kernels("route_backward").route_backward[(ceil_div(n_rows, rows),)](
+        logits,
+        *logits.stride(),
+        n_rows,
+        device_n_rows,
+        indices,
+        batch.scale,
+        weights_grad.contiguous(),
+        logits_grad,
+        EXPERTS=router.experts,
+        K=router.k,
+        SCORES=router.scores,
+        RENORMALIZE=router.renormalize,
+        MAY_REPEAT=batch.given is not None,
+        ROWS=rows,
+        COLUMNS=columns,
+    )
+    return logits_grad

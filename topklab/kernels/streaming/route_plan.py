@@ -1,0 +1,65 @@
+"""One routing layer as plain data, and the tile that its fused kernels use."""
+
+from dataclasses import dataclass
+
+import torch
+
+from topklab.core.integers import ceil_div, clamp, next_power_of_two
+from topklab.core.problem import VECTOR_BYTES
+from topklab.kernels.variant import Refusal
+
+SCORES = ("topk_softmax", "softmax", "sigmoid", "raw")
+RENORMALIZE_EPSILON = 1e-20  # DeepSeek-V3's: scores that all underflow give weights of 0, not 0 / 0
+
+# Beyond these, a program's tile no longer fits its registers.
+MOST_FUSED_K, MOST_FUSED_GROUPS = 64, 64
+_ELEMENTS_PER_THREAD = 32
+_WIDEST_STEP = 1024
+
+
+@dataclass(frozen=True)
+class Router:
+    """What a model fixes for a routing layer. The row count is no part of it, so every batch runs the same code."""
+
+    experts: int
+    k: int
+    dtype: torch.dtype
+    scores: str = "topk_softmax"
+    groups: int = 1
+    top_groups: int = 1
+    renormalize: bool = False
+
+    @property
+    def group_size(self) -> int:
+        return self.experts // self.groups
+
+    @property
+    def words(self) -> int:
+        """Of one bitmatrix row."""
+        return ceil_div(self.experts, 32)
+
+
+@dataclass(frozen=True)
+class RoutePlan:
+    """One step reads, from each group of each row, `chunks` runs of `lanes` vectors of `vector` elements."""
+
+    rows: int
+    chunks: int
+    lanes: int
+    vector: int
+    warps: int
+
+
+def plan_route(router: Router) -> RoutePlan | Refusal:
+    if router.dtype == torch.float64:
+        return Refusal("the fused kernels compute in float32")
+    if router.k > MOST_FUSED_K or router.groups > MOST_FUSED_GROUPS:
+        return Refusal(f"the fused kernels take k up to {MOST_FUSED_K} and up to {MOST_FUSED_GROUPS} groups")
+    groups, top_groups, slots = map(next_power_of_two, (router.groups, router.top_groups, router.k))
+    width = max(min(next_power_of_two(router.group_size), _WIDEST_STEP // groups), slots // top_groups)
+    vector = min(VECTOR_BYTES // router.dtype.itemsize, width)
+    # Few threads to a row: a comparison within a thread costs one instruction, and one across threads a shuffle more.
+    threads_per_row = clamp(groups * width // _ELEMENTS_PER_THREAD, 2, 128)
+    lanes = min(threads_per_row, width // vector, 32)
+    warps = 4
+    return RoutePlan(32 * warps // threads_per_row, width // (lanes * vector), lanes, vector, warps)
