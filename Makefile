@@ -41,8 +41,7 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "topklab needs Python 3.11 or later: set PYTHON")'
 	$(PYTHON) -m venv $(VENV)
 
-# torch goes first and by version, so that the extras find it there and do not pull the newest.
+# torch is asked for by version, so that neither a new release nor another package changes it.
 $(VENV)/.topklab-%: pyproject.toml | $(BIN)/python
-	$(PIP) install --quiet '$(TORCH)'
-	$(PIP) install --quiet --editable '.[$*]'
+	$(PIP) install --quiet '$(TORCH)' --editable '.[$*]'
 	touch $@

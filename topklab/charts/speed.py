@@ -46,7 +46,7 @@ def leads(duels: pd.DataFrame) -> alt.FacetChart | None:
     colour = alt.Color("over_peer:Q", scale=scale, legend=legend, title=title)
     numbers = cells.mark_text(fontSize=10).encode(text=alt.Text("over_peer:Q", format=".2f"))
     layers = alt.LayerChart(
-        duels[shown].round(3), layer=[cells.mark_rect(stroke="white").encode(color=colour), numbers]
+        data=duels[shown].round(3), layer=[cells.mark_rect(stroke="white").encode(color=colour), numbers]
     )
     return _by_order(layers.properties(width=alt.Step(42), height=alt.Step(18)), title)
 
@@ -75,7 +75,9 @@ def _dots(entries: pd.DataFrame, field: str, title: str, rule: float | None = No
     ]
     if rule:
         layers.insert(0, alt.Chart().mark_rule(color=_COLOURS["floor"]).encode(x=alt.datum(rule)))
-    panel = alt.LayerChart(entries[shown].round(3), layer=layers).properties(width=_PANEL_WIDTH, height=alt.Step(18))
+    panel = alt.LayerChart(data=entries[shown].round(3), layer=layers).properties(
+        width=_PANEL_WIDTH, height=alt.Step(18)
+    )
     return _by_order(panel, title)
 
 
