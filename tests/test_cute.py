@@ -1,6 +1,5 @@
 """What the shared suites do not cover of `register`, `radix` and `radix_deterministic`."""
 
-import dataclasses
 import struct
 import sys
 
@@ -106,7 +105,7 @@ def test_k_is_limited_by_shared_memory(gpu, most):
         ("register", RadixPlan(32, 1, 4), "runs a RegisterPlan"),
         ("radix", RadixPlan(48, 1, 4), "threads"),
         ("radix", RadixPlan(64, 2, 2), "one of"),
-        ("radix", RadixPlan(64, 4, 2), "multiple of 4"),
+        ("radix", RadixPlan(64, 4, 1), "multiple of 4"),
     ],
 )
 def test_an_edited_plan_that_cannot_run_is_refused(variant, plan, why):
@@ -125,7 +124,7 @@ def test_every_plan_names_a_listed_kernel(name):
     )
 
 
-@pytest.mark.parametrize("source", [register_source(8, False), radix_source(4, 2, False, False)], ids=lambda s: s.label)
+@pytest.mark.parametrize("source", [register_source(8, False), radix_source(4, 1, False, False)], ids=lambda s: s.label)
 def test_the_compiler_keeps_every_parameter(source):
     cubin = compiled(source, "sm_90")
     assert struct.pack("<BBH", 3, 0x19, struct.calcsize(SIGNATURE)) in cubin.code  # EIATTR_CBANK_PARAM_SIZE
@@ -228,6 +227,5 @@ def test_every_traced_kernel_against_the_model(variant, plan, n, k):
 @pytest.mark.parametrize("variant", NAMES)
 def test_small_cases_for_the_sanitizer(variant):
     x = every_kind(500).cuda()
-    plan = topklab.variants()[variant].plan(problem_of(len(x), 500, 100), H100)
-    assert check(variant, x, 100, plan=plan if variant == "register" else dataclasses.replace(plan, threads=64))
+    assert check(variant, x, 100)
     assert check(variant, x, 9, lengths=torch.arange(len(x), device="cuda") ** 3)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from topklab.core.device import Device
-from topklab.core.integers import ceil_div, clamp, next_power_of_two
+from topklab.core.integers import ceil_div, next_power_of_two, previous_power_of_two
 from topklab.core.problem import Problem
 from topklab.kernels.cute.device import sizes
 from topklab.kernels.cute.device.sizes import WARP
@@ -11,11 +11,16 @@ from topklab.kernels.variant import Refusal
 from topklab.runtime.cute import CuteSource
 
 SLOTS = (1, 2, 4, 8, 16, 32, 64)
-TILES = ((4, 1), (4, 2), (4, 4), (1, 4))  # (vector, loads)
+TILES = ((4, 1), (4, 4), (1, 4))  # (vector, loads)
 REGISTER_MOST_N = WARP * SLOTS[-1]
 RADIX_MOST_N = 1 << 30  # positions are 32-bit, and a sweep steps past the row's end
 _MOST_ROWS = (1 << 31) - 1  # of a grid
 _RESERVED_SHARED_BYTES = 1024  # the DSL aligns dynamic shared memory to this
+
+# (longest row, threads), tuned on an H100 with normal fp32 rows of 128 to 131072 and k from 64 to 1024. Small blocks
+# waste less at barriers, but so many of them are resident that long rows fall out of L2 between passes.
+_RADIX_THREADS = ((512, 32), (4096, 128), (8192, 256), (32768, 512))
+_MOST_SINGLE_LOADS = 8  # per thread and pass; beyond it, four loads in flight are worth their registers
 
 
 @dataclass(frozen=True)
@@ -38,15 +43,25 @@ class RadixPlan:
 def plan_register(problem: Problem, device: Device) -> RegisterPlan | Refusal:
     if problem.n > REGISTER_MOST_N:
         return Refusal(f"a warp's registers hold a row of at most {REGISTER_MOST_N} elements, not {problem.n}")
-    plan = RegisterPlan(next_power_of_two(ceil_div(problem.n, WARP)), warps=4)
+    plan = RegisterPlan(next_power_of_two(ceil_div(problem.n, WARP)), warps=4)  # 1 to 4 time alike on an H100
     return object_to_register(problem, plan, device) or plan
 
 
 def plan_radix(problem: Problem, device: Device) -> RadixPlan | Refusal:
-    vector = 4 if _takes_vectors(problem) else 1
-    threads = clamp(next_power_of_two(problem.n // 16), WARP, sizes.RADIX_MOST_THREADS)
-    plan = RadixPlan(threads, vector, 2 if vector == 4 else 4)
+    threads = _radix_threads(problem, device)
+    if _takes_vectors(problem):
+        plan = RadixPlan(threads, vector=4, loads=1 if problem.n <= 4 * threads * _MOST_SINGLE_LOADS else 4)
+    else:
+        plan = RadixPlan(threads, vector=1, loads=4)
     return object_to_radix(problem, plan, device) or plan
+
+
+def _radix_threads(problem: Problem, device: Device) -> int:
+    """By the row's length; more when the rows would not half fill the GPU, up to one per vector or per winner."""
+    by_length = next((threads for n, threads in _RADIX_THREADS if problem.n <= n), sizes.RADIX_MOST_THREADS)
+    spare = previous_power_of_two(device.sms * device.threads_per_sm // (2 * problem.rows))
+    useful = next_power_of_two(max(problem.n // 4, problem.k))
+    return max(by_length, min(spare, useful, sizes.RADIX_MOST_THREADS))
 
 
 def object_to_register(problem: Problem, plan: object, device: Device) -> Refusal | None:
