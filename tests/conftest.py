@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -20,6 +22,11 @@ def pytest_collection_modifyitems(items):
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_stored_tunings(tmp_path_factory):
+    os.environ["TOPKLAB_TUNINGS"] = str(tmp_path_factory.mktemp("tunings"))
 
 
 @pytest.fixture(params=[pytest.param("cpu", id="model"), pytest.param("cuda", id="gpu", marks=pytest.mark.gpu)])

@@ -23,22 +23,30 @@ extern "C" int emulate(void** arguments, unsigned grid, unsigned threads, unsign
   return emulator::launch({name}, arguments, grid, threads, shared, cluster);
 }}
 """
-FLAGS = "-std=c++20 -O1 -w -shared -fPIC -fno-strict-aliasing -fno-gnu-unique -U_FORTIFY_SOURCE -fcf-protection=none"
+FLAGS = "-std=c++20 -O1 -w -fPIC -fno-strict-aliasing -fno-gnu-unique -U_FORTIFY_SOURCE -fcf-protection=none"
+
+
+def _build(path, *arguments, text=""):
+    if not path.exists():
+        with replacing(path) as draft:
+            subprocess.run(["g++", *FLAGS.split(), *arguments, "-o", draft], input=text.encode(), check=True)
+    return path
+
+
+@functools.cache
+def _folder():
+    """Holds this emulator's libraries, and its precompiled header, which is most of their compile time."""
+    own = "".join(path.read_text() for path in sorted(HERE.glob("**/*.*h")))
+    folder = cache_dir() / "emulator" / hashlib.sha256(own.encode()).hexdigest()[:16]
+    return _build(folder / "cuda.h.gch", "-xc++-header", HERE / "cuda.h").parent
 
 
 @functools.cache
 def _library(source):
-    own = "".join(path.read_text() for path in sorted(HERE.glob("**/*.*h")))
-    path = cache_dir() / "emulator" / f"{hashlib.sha256((own + source.fingerprint()).encode()).hexdigest()}.so"
-    if not path.exists():
-        macros = [f"-D{name}={value}" for name, value in source.macros]
-        with replacing(path) as draft:
-            subprocess.run(
-                ["g++", *FLAGS.split(), f"-I{HERE}", f"-I{INCLUDE_DIR}", *macros, "-xc++", "-", "-o", draft],
-                input=ENTRY.format(path=source.path, name=source.label).encode(),
-                check=True,
-            )
-    return ctypes.CDLL(path)
+    path = _folder() / f"{hashlib.sha256(source.fingerprint().encode()).hexdigest()}.so"
+    options = [*(f"-I{folder}" for folder in (_folder(), HERE, INCLUDE_DIR)), *(f"-D{m}={v}" for m, v in source.macros)]
+    entry = ENTRY.format(path=source.path, name=source.label)
+    return ctypes.CDLL(_build(path, "-shared", *options, "-xc++", "-", text=entry))
 
 
 def _bind(source, grid, threads, shared_bytes, cluster, early):

@@ -7,6 +7,7 @@
 #define __device__
 #define __global__
 #define __forceinline__ inline
+#define __noinline__
 #define __launch_bounds__(...)
 #define __grid_constant__
 #define __shared__ static  // right only without clusters: a cluster's kernel must use dynamic_shared()
@@ -39,6 +40,11 @@ T reduce(T x, Combine combine) {
   T result = posted[0];
   for (int lane = 1; lane < 32; ++lane) result = combine(result, T(posted[lane]));
   return result;
+}
+
+template <typename T>
+T minimum(T a, T b) {
+  return a < b || b != b ? a : b;
 }
 
 template <typename T>
@@ -87,6 +93,8 @@ template <typename T> T __ldg(const T* at) {
 #define __ldcs __ldg
 #define __ldcg __ldg
 
+#define fminf emulator::minimum  // the C library's returns a signalling NaN
+#define fmin emulator::minimum
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from topklab.api import arguments, runners
-from topklab.core.keys import worst_value
+from topklab.api.gradient import Selected
 from topklab.core.problem import VECTOR_BYTES, address
 from topklab.dispatch.registry import lookup
 from topklab.kernels.variant import Runner, Tensors
@@ -86,7 +86,7 @@ def topk(
     values, indices = x.new_empty(call.shape), x.new_empty(call.shape, dtype=index_dtype)
     call.run(Tensors(x, values, indices, lengths))
     if x.requires_grad and torch.is_grad_enabled():
-        values = _differentiable(x, dim, largest, indices, lengths is not None)
+        values = Selected.apply(x, dim, values, indices)
     return torch.return_types.topk((values, indices))
 
 
@@ -143,9 +143,3 @@ def _run_into(
             target.resize_(call.shape)
         target.copy_(result)
     return torch.return_types.topk((out[0], out[1]))
-
-
-def _differentiable(x: torch.Tensor, dim: int, largest: bool, indices: torch.Tensor, ragged: bool) -> torch.Tensor:
-    if not ragged:
-        return x.gather(dim, indices.long())
-    return x.gather(dim, indices.long().clamp(min=0)).masked_fill(indices < 0, worst_value(x.dtype, largest))

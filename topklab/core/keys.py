@@ -50,3 +50,11 @@ def worst_value(dtype: torch.dtype, largest: bool) -> float | int:
     if dtype.is_floating_point:
         return -math.inf if largest else math.inf
     return torch.iinfo(dtype).min if largest else torch.iinfo(dtype).max
+
+
+def value_of_key(key: int, dtype: torch.dtype, largest: bool = True) -> float | int:
+    """The number that an ordered key stands for."""
+    key = key if largest else ~key
+    if not dtype.is_floating_point:
+        return key + 128 if dtype == torch.uint8 else key
+    return math.copysign(torch.tensor(abs(key), dtype=_SIGNED[dtype.itemsize]).view(dtype).item(), key)

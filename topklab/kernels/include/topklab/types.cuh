@@ -26,8 +26,9 @@ using If = typename Choose<CONDITION, Then, Else>::Type;
 template <typename T>
 constexpr int BITS = 8 * sizeof(T);
 
+// By value: a memcpy straight from global memory would be done a byte at a time.
 template <typename To, typename From>
-TOPKLAB_DEVICE To bit_cast(const From& from) {
+TOPKLAB_DEVICE To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   memcpy(&to, &from, sizeof(To));
@@ -48,5 +49,16 @@ TOPKLAB_DEVICE constexpr T lesser(T a, T b) {
 TOPKLAB_DEVICE int bit_width(u32 x) { return 32 - __clz(x); }
 TOPKLAB_DEVICE int bit_width(u64 x) { return 64 - __clzll(x); }
 TOPKLAB_DEVICE int bit_width(u128 x) { return x >> 64 ? 64 + bit_width(u64(x >> 64)) : bit_width(u64(x)); }
+
+// Call body(i) for every bit i that is set.
+template <typename Body>
+TOPKLAB_DEVICE void for_bits(u32 mask, Body body) {
+#pragma unroll 1
+  while (mask) {
+    const u32 bit = bit_width(mask) - 1;
+    mask ^= 1u << bit;
+    body(bit);
+  }
+}
 
 }  // namespace topklab

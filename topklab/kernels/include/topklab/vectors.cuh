@@ -17,6 +17,13 @@ struct alignas(COUNT * sizeof(Bits)) Vector {
 
   TOPKLAB_DEVICE Bits operator[](int i) const { return parts[i / PER_PART] >> (i % PER_PART * BITS<Bits>); }
 
+  static TOPKLAB_DEVICE Vector of(Bits each) {
+    Vector vector;
+#pragma unroll
+    for (Part& part : vector.parts) part = each * (Part(-1) / Bits(-1));
+    return vector;
+  }
+
   // `at` is aligned to BYTES.
   static TOPKLAB_DEVICE Vector load(const Bits* at) { return bit_cast<Vector>(*(const Word<BYTES>*)at); }
   // For data that is read once: it is the first to leave the caches.

@@ -8,6 +8,8 @@ constexpr int WARP = 32;
 constexpr u32 ALL_LANES = ~0u;
 
 TOPKLAB_DEVICE int lane_id() { return threadIdx.x % WARP; }
+// The shuffle tells the compiler that the lanes agree, which spares loops over it their divergence checks.
+TOPKLAB_DEVICE u32 warp_id() { return __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0); }
 TOPKLAB_DEVICE u32 lanes_below() { return (1u << lane_id()) - 1; }
 
 template <typename T>

@@ -1,0 +1,98 @@
+"""Each sieve kernel under plans that force its rare paths: in the emulator, and on a GPU."""
+
+import contextlib
+
+import pytest
+import torch
+
+import topklab
+from tests.emulator import emulated
+from tests.inputs import KINDS, make
+from tests.oracle import assert_topk, check
+from topklab.core.device import device_of
+from topklab.core.problem import describe
+from topklab.kernels.sieve.plan import Columns, LargeK, LongRows, ShortRows, Sieve
+from topklab.kernels.sieve.records import Survivors
+from topklab.kernels.sieve.variants import SIEVE
+from topklab.kernels.variant import Tensors
+
+F32, BF16, F16, F64, U8 = torch.float32, torch.bfloat16, torch.float16, torch.float64, torch.uint8
+MERGE = Sieve(64, 4, 3, 20)
+CASES = {  # name: plan, n, k, dtype, largest, dim
+    "short": (ShortRows(8, 32, 2), 252, 8, F32, True, 1),
+    "short_packed": (ShortRows(4, 32, 2), 128, 7, BF16, False, 1),
+    "short_strided_whole": (ShortRows(2, 4, 4), 7, 7, F64, True, 0),
+    "long": (LongRows(Sieve(64, 8, 7, 30)), 5003, 100, F32, True, 1),
+    "long_bound_too_high": (LongRows(Sieve(64, 8, 7, 2)), 5003, 100, F32, True, 1),
+    "long_no_bound": (LongRows(Sieve(64, 8, 0, 0)), 5003, 384, F32, True, 1),
+    "long_bytes": (LongRows(Sieve(64, 8, 7, 30)), 5003, 100, U8, False, 1),
+    "long_strided": (LongRows(Sieve(32, 4, 9, 10, in_flight=8)), 1500, 10, F16, True, 0),
+    "cluster": (LongRows(Sieve(64, 8, 21, 18, cluster=4, prefetch_lines=2)), 9001, 20, BF16, True, 1),
+    "cluster_bound_too_high": (LongRows(Sieve(64, 8, 3, 1, cluster=2)), 6001, 50, BF16, True, 1),
+    "parts": (LongRows(Sieve(64, 4, 5, 20), 9, MERGE), 9001, 40, F64, False, 1),
+    "columns": (Columns(4), 700, 8, F32, True, 0),
+    "columns_parts": (Columns(4, 7, MERGE), 1500, 31, F32, True, 0),
+    "large_k": (LargeK(3, 2, 8000, 9, 480), 20001, 4200, F32, True, 1),
+    "large_k_bound_too_high": (LargeK(3, 2, 8000, 7, 5), 9001, 2100, F32, True, 1),
+    "large_k_overflow": (LargeK(3, 2, 300, 7, 400), 9001, 300, F32, True, 1),
+    "large_k_no_bound": (LargeK(1, 1, 2500, 0, 0), 2500, 2500, F64, False, 1),
+}
+
+
+@pytest.fixture(params=["emulated", pytest.param("gpu", marks=[pytest.mark.gpu])])
+def where(request):
+    with emulated() if request.param == "emulated" else contextlib.nullcontext():
+        yield "cpu" if request.param == "emulated" else "cuda"
+
+
+def case_on(where, name):
+    plan, n, k, dtype, largest, dim = CASES[name]
+    if "cluster" in name and not device_of(torch.device(where)).has_clusters:
+        pytest.skip("this GPU has no clusters")
+    kinds = KINDS if where == "cuda" or "large_k" not in name else ("normal", "specials", "equal")
+    x = torch.cat([make(kind, (1, n), dtype) for kind in kinds])
+    lengths = torch.tensor([n - 1, k - 1, n // 2, 0, k, n + 5, k + 1, 1, n // 3, 130])[: len(x)]
+    return plan, (x if dim else x.T.contiguous()).to(where), k, dim, largest, lengths.to(where)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("name", CASES)
+def test_forced_plans(where, name):
+    plan, x, k, dim, largest, lengths = case_on(where, name)
+    check("sieve", x, k, dim, largest, plan=plan)
+    check("sieve", x, k, dim, largest, sorted=False, plan=plan, lengths=lengths, index_dtype=torch.int32)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_kernel_trace_equals_the_models(where, name):
+    plan, x, k, dim, largest, lengths = case_on(where, name)
+    for given in (None, lengths):
+        model = topklab.trace(x.cpu(), k, dim, largest, plan=plan, lengths=None if given is None else given.cpu())
+        assert_topk((model.values, model.indices), x.cpu(), k, dim, largest, lengths=given)
+        problem = describe(x, k, dim, largest, lengths_dtype=None if given is None else given.dtype)
+        tensors = Tensors(x, model.values.to(where, copy=True), torch.zeros_like(model.indices, device=where), given)
+        assert SIEVE.trace(problem, plan, tensors) == list(model.steps)
+
+
+@pytest.mark.parametrize(
+    ("name", "overflows", "rereads"),
+    [
+        ("long", False, False),
+        ("long_bound_too_high", False, True),
+        ("long_no_bound", True, False),
+        ("large_k", False, False),
+        ("large_k_bound_too_high", False, True),
+        ("large_k_overflow", True, True),
+    ],
+)
+def test_the_forced_plans_take_the_paths_they_are_named_for(name, overflows, rereads):
+    plan, x, k, dim, largest, _ = case_on("cpu", name)
+    on_normal_data = topklab.trace(x, k, dim, largest, plan=plan).of(Survivors)[0]
+    assert (on_normal_data.count is None, on_normal_data.reread) == (overflows, rereads)
+
+
+def test_one_tie_at_the_bound_is_kept_wherever_it_lies(where):
+    """Every other row is all ties, which sends its whole warp down the path that drops late ties."""
+    x = torch.zeros(256, 128, dtype=BF16)
+    x[::2].diagonal().fill_(1)
+    check("sieve", x.to(where), 1, plan=ShortRows(4, 32, 2))

@@ -1,0 +1,146 @@
+// An axis that is not last: a block takes 32 neighbouring rows, one per lane, and its warps share out the axis.
+//
+// Each row has a small list of survivors. When one fills, all are cut down to their k best and the bounds rise.
+// Every batch of loads is spread over the whole axis, so a sorted row raises its bound as fast as a shuffled one.
+#include "common.cuh"
+#include "topklab/warp.cuh"
+
+constexpr int WARPS = PLAN_WARPS, THREADS = WARPS * WARP, IN_FLIGHT = sizeof(Bits) == 8 ? 8 : 16;
+constexpr int SLOTS_EACH = 8, SLOTS = WARPS * SLOTS_EACH;  // a team of WARPS lanes sorts one list
+
+struct Settings {
+  Entry* candidates;  // k per row and part, if there are several parts
+  TraceRecord* trace;
+  u32 parts, index_bits;
+};
+
+struct Shared {
+  Entry lists[WARP][SLOTS + 1];  // padded, so that the lanes' lists start in different banks
+  u32 counts[WARP];
+};
+
+// Sort every list and cut it to k entries, the missing ones 0. Needs a barrier before; holds one at its end.
+TOPKLAB_DEVICE void keep_best(Shared& shared, u32 k) {
+  const u32 list = threadIdx.x / WARPS, member = threadIdx.x % WARPS, count = shared.counts[list];
+  Entry slots[SLOTS_EACH];
+#pragma unroll
+  for (int i = 0; i < SLOTS_EACH; ++i)
+    slots[i] = i * WARPS + member < count ? shared.lists[list][i * WARPS + member] : 0;
+  team_sort<WARPS>(slots);
+  __syncwarp();
+#pragma unroll
+  for (int i = 0; i < SLOTS_EACH; ++i)
+    if (member * SLOTS_EACH + i < k) shared.lists[list][member * SLOTS_EACH + i] = slots[i];
+  if (member == 0) shared.counts[list] = lesser(count, k);
+  __syncthreads();
+}
+
+// items[number], without the local memory that a run-time index would cost.
+template <int COUNT>
+TOPKLAB_DEVICE Bits pick(const Bits* items, u32 number) {
+  if constexpr (COUNT == 1) {
+    return items[0];
+  } else {
+    const Bits low = pick<COUNT / 2>(items, number), high = pick<COUNT / 2>(items + COUNT / 2, number);
+    return number & COUNT / 2 ? high : low;
+  }
+}
+
+TOPKLAB_DEVICE Entry kth_best(const Shared& shared, u32 k) {
+  return greater(shared.lists[lane_id()][k - 1], Entry(NO_BOUND));
+}
+
+// The k-th best of SLOTS elements spread over the `span` positions of the block's part.
+TOPKLAB_DEVICE Entry certain_bound(Shared& shared, const RowElements& row, u32 span, u32 k) {
+  const u32 warp = threadIdx.x / WARP, spacing = (span + SLOTS - 1) / SLOTS;
+  Bits loaded[SLOTS_EACH];
+#pragma unroll
+  for (int i = 0; i < SLOTS_EACH; ++i)
+    if (const u32 position = (i * WARPS + warp) * spacing; position < row.length) loaded[i] = *row.address(position);
+#pragma unroll
+  for (int i = 0; i < SLOTS_EACH; ++i) {
+    const u32 position = (i * WARPS + warp) * spacing;
+    shared.lists[lane_id()][i * WARPS + warp] = position < row.length ? row.entry(row.key(loaded[i]), position) : 0;
+  }
+  if (warp == 0) shared.counts[lane_id()] = SLOTS;
+  __syncthreads();
+  keep_best(shared, k);
+  const Entry bound = kth_best(shared, k);
+  if (warp == 0) shared.counts[lane_id()] = 0;  // the filter meets the sampled elements again
+  __syncthreads();
+  return bound;
+}
+
+// Append the pending elements of a batch to the lane's list, and return those that found no room.
+TOPKLAB_DEVICE u32 append(Shared& shared, const RowElements& row, const Bits* loaded, u32 pending, u32 start, u32 step,
+                          Entry bound) {
+  while (pending) {
+    const u32 j = bit_width(pending) - 1;
+    const Entry entry = row.entry(row.key(pick<IN_FLIGHT>(loaded, j)), start + j * step);
+    if (entry >= bound) {
+      const u32 slot = atomicAdd(&shared.counts[lane_id()], 1);
+      if (slot >= SLOTS) break;
+      shared.lists[lane_id()][slot] = entry;
+    }
+    pending ^= 1u << j;
+  }
+  return pending;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Entry) == 8 ? 1024 / THREADS : 1)
+    columns(const Tensors tensors, const Layout layout, const Settings settings) {
+  Shared& shared = dynamic_shared<Shared>();
+  const u32 tiles = gridDim.x / settings.parts, part_number = blockIdx.x / tiles;
+  const i64 number = i64(blockIdx.x % tiles) * WARP + lane_id();
+  const u32 warp = threadIdx.x / WARP, k = layout.k;
+  const Codec codec(settings.index_bits);
+  await_previous_kernel();
+  if (PLAN_ADMIT == 1) admit_next_kernel();
+  const Row<Bits> row(tensors, layout, lesser(number, layout.rows - 1));
+  const Part part(__reduce_max_sync(ALL_LANES, u32(row.length)), part_number, settings.parts);
+  RowElements elements = elements_of(row, layout, part, codec);
+  elements.length = number < layout.rows ? greater(0ll, lesser(part.length, row.length - part.first)) : 0;
+
+  Entry bound = certain_bound(shared, elements, part.length, k);
+  if (TRACED && warp == 0 && number < layout.rows) {
+    TraceRecord& record = settings.trace[number * settings.parts + part_number];
+    record.set_bound(bound, codec), record.survivors = 0;
+    for (u32 position = 0; position < elements.length; ++position)
+      record.survivors += elements.entry(elements.key(*elements.address(position)), position) >= bound;
+  }
+
+  const u32 batches = (u32(part.length) + WARPS * IN_FLIGHT - 1) / (WARPS * IN_FLIGHT), step = batches * WARPS;
+  for (u32 start = warp * batches; start < (warp + 1) * batches; ++start) {
+    Bits loaded[IN_FLIGHT];
+    const Bits* at = elements.address(start);
+#pragma unroll
+    for (int j = 0; j < IN_FLIGHT; ++j, at += step * elements.stride)
+      loaded[j] = start + j * step < elements.length ? __ldcs(at) : 0;
+#if PLAN_PREFETCH
+    if (const u32 ahead = start + 1 + lane_id() * step; lane_id() < IN_FLIGHT && ahead < elements.length)
+      prefetch_line(elements.address(ahead));
+#endif
+    const Value with_ties = elements.cut_with_ties(bound), without_ties = elements.cut_without_ties(bound);
+    const u32 ties_end = elements.ties_end(bound);
+    u32 pending = 0;
+#pragma unroll
+    for (int j = 0; j < IN_FLIGHT; ++j) {
+      const u32 position = start + j * step;
+      if (elements.may_reach(loaded[j], position < ties_end ? with_ties : without_ties) && position < elements.length)
+        pending |= 1u << j;
+    }
+    while (__syncthreads_or(pending = append(shared, elements, loaded, pending, start, step, bound))) {
+      keep_best(shared, k);
+      bound = greater(bound, kth_best(shared, k));
+      __syncthreads();
+    }
+  }
+
+  keep_best(shared, k);
+  if (number >= layout.rows) return;
+  for (u32 rank = warp; rank < k; rank += WARPS) {
+    const Entry entry = shared.lists[lane_id()][rank];
+    if (settings.parts > 1) settings.candidates[(number * settings.parts + part_number) * k + rank] = entry;
+    else write_entry(tensors, layout, row, codec, rank, entry);
+  }
+}

@@ -1,0 +1,88 @@
+"""What the sieve's kernels require of a plan, for plans that a caller has edited."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from topklab.core.device import Device
+from topklab.core.problem import Problem
+from topklab.kernels.sieve.plan import (
+    MOST_PART,
+    Columns,
+    LargeK,
+    LongRows,
+    ShortRows,
+    Sieve,
+    least_capacity,
+    part_length,
+    shared_bytes,
+)
+from topklab.kernels.variant import Refusal
+
+_Rules = Iterator[tuple[bool, str]]
+_UP_TO_32 = (1, 2, 4, 8, 16, 32)
+
+
+def objection(problem: Problem, plan: Any, device: Device) -> Refusal | None:
+    return next((Refusal(rule) for holds, rule in _rules(problem, plan, device) if not holds), None)
+
+
+def _rules(problem: Problem, plan: Any, device: Device) -> _Rules:
+    """Each rule may assume that those before it hold."""
+    yield isinstance(plan, ShortRows | LongRows | Columns | LargeK), f"{type(plan).__name__} is not a plan of the sieve"
+    if isinstance(plan, ShortRows):
+        yield plan.team in _UP_TO_32 and plan.each in _UP_TO_32, "team and each must be powers of two up to 32"
+        yield (
+            plan.slots_each in _UP_TO_32[:4] and plan.slots_each <= plan.each,
+            "slots_each must be 1, 2, 4 or 8, and at most each",
+        )
+        yield problem.n <= plan.team * plan.each, "team * each must cover the row"
+        slots = plan.team * plan.slots_each
+        yield problem.k < slots or problem.n <= slots, "team * slots_each must be above k, or cover the row"
+        return
+    yield from _parts(problem, plan.parts)
+    if isinstance(plan, LargeK):
+        yield from _parts(problem, plan.select_parts)
+        yield problem.k <= plan.capacity <= problem.n, "capacity must be from k to n"
+        yield from _sample(plan.sample_every, plan.sample_rank, 1024, problem.n)
+        return
+    if isinstance(plan, LongRows):
+        yield from _sieve(problem, plan.sieve, device, min(problem.n, part_length(problem.n, plan.parts)), False)
+    else:
+        yield plan.warps in (4, 8, 16, 32), "warps must be 4, 8, 16 or 32"
+        yield problem.k < plan.slots, "k must be below 8 * warps"
+        yield problem.n <= 1 << 31, "the axis must be at most 2^31 long"
+        yield shared_bytes(problem, plan) <= device.shared_per_block, "its lists do not fit in shared memory"
+    yield (plan.merge is None) == (plan.parts == 1), "merge must be given if there are several parts, and only then"
+    if plan.merge:
+        yield plan.parts * problem.k <= MOST_PART, "there must be at most 2^30 candidates per row"
+        yield from _sieve(problem, plan.merge, device, plan.parts * problem.k, True)
+
+
+def _parts(problem: Problem, parts: int) -> _Rules:
+    yield (
+        1 <= parts <= 1 << 20 and problem.rows * parts < 1 << 27,
+        "parts must be from 1 to 2^20, and under 2^27 in all",
+    )
+    yield part_length(problem.n, parts) <= MOST_PART, "a part must be at most 2^30 long"
+
+
+def _sample(every: int, rank: int, threads: int, length: int) -> _Rules:
+    yield 0 <= every <= max(1, length // threads), "sample_every must be from 0 to the elements per thread"
+    yield not every or 1 <= rank <= threads, "sample_rank must be from 1 to the thread count"
+
+
+def _sieve(problem: Problem, sieve: Sieve, device: Device, length: int, merges: bool) -> _Rules:
+    yield sieve.threads in (32, 64, 128, 256, 512, 1024), "threads must be a power of two from 32 to 1024"
+    yield sieve.each in (4, 8), "each must be 4 or 8"
+    yield (
+        1 <= sieve.in_flight <= 16 and 0 <= sieve.prefetch_lines < 1 << 16,
+        "in_flight must be from 1 to 16, and prefetch_lines from 0 to 65535",
+    )
+    yield (
+        sieve.cluster in ((1, 2, 4, 8, 16) if device.has_clusters else (1,)),
+        f"{device.name} has no cluster of {sieve.cluster}",
+    )
+    least = least_capacity(problem, length, merges)
+    yield sieve.capacity >= least, f"threads * each must be at least {least}"
+    yield shared_bytes(problem, sieve) <= device.shared_per_block, "its buffer does not fit in shared memory"
+    yield from _sample(sieve.sample_every, sieve.sample_rank, sieve.threads, length)
