@@ -44,6 +44,7 @@ struct Walker {
   TOPKLAB_DEVICE void whole_tile(const Bits* input, i64 stride, i64 first) {
     const u32 step = blockDim.x * VECTOR;
     Loaded loaded[LOADS];
+    __syncwarp();  // lanes that parted ways in the slots must load together again
 #pragma unroll
     for (int load = 0; load < LOADS; ++load) loaded[load] = Loaded::load_once(input + (first + load * step) * stride);
     if (PEEK) floor = cascade.last();
@@ -61,11 +62,18 @@ struct Walker {
       for (i64 index = first; index < lesser(first + VECTOR, length); ++index) offer(input[index * stride], index);
   }
 
-  // The tiles of a row go to its blocks in turn.
-  TOPKLAB_DEVICE void walk(const Row<Bits>& row, i64 stride, u32 block, u32 blocks) {
-    const u32 tile = blockDim.x * VECTOR * LOADS, mine = threadIdx.x * VECTOR;
-    i64 start = i64(block) * tile;
-    for (; start + tile <= row.length; start += i64(blocks) * tile) whole_tile(row.input, stride, start + mine);
+  // In each trip over the grid, tile number t goes to block t. A second pass needs only the tiles of the blocks that
+  // met a winner, usually no more than k; it moves the tiles on by one block per trip, so that all blocks share those.
+  TOPKLAB_DEVICE void walk(const Row<Bits>& row, i64 stride, u32 block, u32 blocks, const u64* block_best) {
+    const u32 size = blockDim.x * VECTOR * LOADS, mine = threadIdx.x * VECTOR;
+    i64 start = i64(block) * size;
+    for (u32 tile = block; start + size <= row.length; start += i64(blocks) * size) {
+      if (!SECOND_OF_TWO || block_best[tile] >= stage.least(EMPTY)) whole_tile(row.input, stride, start + mine);
+      if (SECOND_OF_TWO) {
+        const u32 next = (tile ? tile : blocks) - 1;
+        start += (i64(next) - tile) * size, tile = next;
+      }
+    }
     last_tile(row.input, stride, start + mine, row.length);
   }
 };
@@ -73,29 +81,26 @@ struct Walker {
 // The block's entry number i has i entries before it, so it can skip as many global slots. Until every block is done
 // those slots are not in order, so an entry that only ties with the last one may still be needed further up.
 TOPKLAB_DEVICE void merge(const GlobalCascade& cascade, u64 entry, int i) {
-  if (!PEEK || entry >= cascade.last()) cascade.insert(entry, i);
+  if (!PEEK || (entry != EMPTY && entry >= cascade.last())) cascade.insert(entry, i);
 }
 
 extern "C" __global__ void __launch_bounds__(1024, 2) atomic_cascade(Tensors tensors, Layout layout, Scratch scratch) {
   const int k = layout.k, slot = threadIdx.x;
   const u32 row = blockIdx.x / scratch.blocks, block = blockIdx.x % scratch.blocks;
-  const u64* row_winners = scratch.winners + i64(row) * k;
-  // Usually no more than k blocks hold a winner, so the second pass reads a small part of the row.
-  if (SECOND_OF_TWO && scratch.block_best[blockIdx.x] < row_winners[k - 1]) return;
-
   u64 *slots = &dynamic_shared<u64>(), *winners = slots + k;
   if (slot < k) slots[slot] = EMPTY;
-  if (SECOND_OF_TWO && slot < k) winners[slot] = row_winners[slot];
+  if (SECOND_OF_TWO && slot < k) winners[slot] = scratch.winners[i64(row) * k + slot];
   __syncthreads();
 
   const Recorder recorders = Recorder{scratch.trace, k, scratch.trace_capacity}.at(row * (scratch.blocks + 1ll));
   Walker walker{{slots, k, recorders.at(block), block}, Stage(winners, k)};
-  walker.walk(Row<Bits>(tensors, layout, row), VECTOR > 1 ? 1 : layout.axis_stride, block, scratch.blocks);
+  u64* block_best = scratch.block_best + i64(row) * scratch.blocks;
+  walker.walk(Row<Bits>(tensors, layout, row), VECTOR > 1 ? 1 : layout.axis_stride, block, scratch.blocks, block_best);
   __syncthreads();
 
   if (slot >= k) return;
   if (TRACE) recorders.at(block).final_slots()[slot] = slots[slot];
-  if (FIRST_OF_TWO && slot == 0) scratch.block_best[blockIdx.x] = slots[0];
+  if (FIRST_OF_TWO && slot == 0) block_best[block] = slots[0];
   u64* global = (FIRST_OF_TWO ? scratch.winners : scratch.slots) + i64(row) * k;
   merge({global, k, recorders.at(scratch.blocks), block}, slots[slot], slot);
 }

@@ -27,7 +27,7 @@ def model(
         entries = entries_of(stage, keys, winners := slots)
         if lengths is not None:
             entries = entries.masked_fill(torch.arange(problem.n) >= lengths[:, None], EMPTY)
-        shares = _shares(entries, plan)
+        shares = _shares(entries, plan, rotates=winners is not None)
         if steps is None:
             slots = _merge(_walk(shares.flatten(2).flatten(0, 1), problem.k).unflatten(0, (len(rows), -1)))
             continue
@@ -40,13 +40,15 @@ def model(
     return indices_of(plan.stages[-1], slots)
 
 
-def _shares(entries: torch.Tensor, plan: AtomicPlan) -> torch.Tensor:
+def _shares(entries: torch.Tensor, plan: AtomicPlan, rotates: bool) -> torch.Tensor:
     """[rows, n] to [rows, blocks, a thread's loads, threads, vector], padded with EMPTY."""
     padding = entries.new_full((len(entries), -entries.shape[1] % (plan.blocks * plan.tile)), EMPTY)
     tiles = torch.cat((entries, padding), 1).reshape(
         len(entries), -1, plan.blocks, plan.loads, plan.threads, plan.vector
     )
-    return tiles.transpose(1, 2).flatten(2, 3)
+    trips = torch.arange(tiles.shape[1])
+    owned = (torch.arange(plan.blocks)[:, None] - trips * rotates) % plan.blocks  # as Walker::walk deals them out
+    return tiles[:, trips, owned].flatten(2, 3)
 
 
 def _step_through(problem: Problem, plan: AtomicPlan, shares: torch.Tensor) -> list[Observed]:

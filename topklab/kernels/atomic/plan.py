@@ -17,7 +17,7 @@ MOST_THREADS = 1024  # and so the most slots: the merge takes a thread for each
 _MOST_BLOCKS = 2**31 - 1
 _MOST_LOADS = 16
 _LEAST_SHARE = 32  # elements per thread: every thread's first is inserted, so fewer would mostly contend
-_TILE_BYTES = 32  # per thread
+_TILE_BYTES = 32  # per thread. This and one resident grid were fastest on an H100, for k of 4 to 64 in 2^28 float32
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class AtomicPlan:
     vector: int  # elements per load
     loads: int  # per thread and tile
     packed: bool  # one pass over keys packed with their indices; else one for the keys and one for the indices
-    peek: bool = True  # read a slot before the atomic max, and filter by the last slot; False is the published rule
+    peek: bool = True  # filter by the last slot, and read a global slot before its atomic max. False is as published
     # The order in which the model's threads take their steps in a trace. A GPU picks its own.
     schedule: str = "lockstep"
     seed: int = 0

@@ -86,7 +86,7 @@ class Cascade:
 
     def drops_from_merge(self, key: int, last_global_slot: int) -> bool:
         """Only under `peek`. A tie is kept: the global slots are not in order until the merge ends."""
-        return key < last_global_slot
+        return key < last_global_slot or key == self.sentinel
 
     def step(self, state: State, thread: int) -> tuple[State, Operation]:
         if not (0 <= thread < len(self.shares) and self.can_step(state, thread)):
