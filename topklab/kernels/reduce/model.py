@@ -68,11 +68,13 @@ def _entries(keys: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
 
 
 def _indices(entries: torch.Tensor, n: int) -> torch.Tensor:
+    """Best first."""
+    entries = entries.sort(descending=True).values
     return torch.where(entries == _EMPTY, -1, n - 1 - entries % n)
 
 
 def _stages(problem: Problem, made: ReducePlan, entries: torch.Tensor, lengths: torch.Tensor) -> Iterator[torch.Tensor]:
-    """[rows, lists, up to k] after reading, and after each merge level."""
+    """[rows, lists, up to k] after reading, and after each merge level. A list is put in order only when it is shown."""
     k, along, members = problem.k, made.blueprint.along, made.settings.members
     if along == 1:
         yield (lists := _best(_deal(entries, members), k))
@@ -96,4 +98,4 @@ def _deal(items: torch.Tensor, hands: int) -> torch.Tensor:
 
 
 def _best(entries: torch.Tensor, k: int) -> torch.Tensor:
-    return entries.topk(min(k, entries.shape[-1])).values
+    return entries if entries.shape[-1] <= k else entries.topk(k, sorted=False).values
