@@ -14,6 +14,9 @@ one, so padding never wins, whatever the data.
 A key drops a zero's sign and a NaN's payload, so read the winners' values from the input.
 """
 
+# A tuple's length varies with the compile-time branch.
+# mypy: disable-error-code="assignment"
+
 import triton
 import triton.language as tl
 
@@ -176,7 +179,9 @@ def _partners(pairs: tl.tuple, AXIS: tl.constexpr) -> tl.tuple:
 @triton.jit
 def _choose(a: tl.tuple, b: tl.tuple, greater: tl.tensor) -> tl.tuple:
     """The greater of two entries where `greater` holds, else the lesser."""
-    if len(a) == 1:
+    if a[0].dtype == tl.int32:  # the form below gives the same code, after ten times as long in LLVM for deep networks
+        chosen = (tl.where(greater, tl.maximum(a[0], b[0]), tl.minimum(a[0], b[0])),)
+    elif len(a) == 1:
         chosen = (tl.where((a[0] > b[0]) == greater, a[0], b[0]),)
     else:
         take_a = ((a[0] > b[0]) | (a[0] == b[0]) & (a[1] > b[1])) == greater

@@ -59,7 +59,8 @@ def plan_route(router: Router) -> RoutePlan | Refusal:
     width = max(min(next_power_of_two(router.group_size), _WIDEST_STEP // groups), slots // top_groups)
     vector = min(VECTOR_BYTES // router.dtype.itemsize, width)
     # Few threads to a row: a comparison within a thread costs one instruction, and one across threads a shuffle more.
-    threads_per_row = clamp(groups * width // _ELEMENTS_PER_THREAD, 2, 128)
+    per_thread = _ELEMENTS_PER_THREAD // (1 if slots <= 16 else 4)  # a deep network, unrolled, compiles for too long
+    threads_per_row = clamp(groups * width // per_thread, 2, 128)
     lanes = min(threads_per_row, width // vector, 32)
     warps = 4
     return RoutePlan(32 * warps // threads_per_row, width // (lanes * vector), lanes, vector, warps)
