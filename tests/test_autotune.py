@@ -13,11 +13,12 @@ import topklab
 from tests.boundaries import problem_of
 from tests.inputs import make
 from tests.oracle import assert_topk
+from tests.test_compile import PROBLEMS
 from topklab.api.topk import forget_plans
 from topklab.core.device import A100, H100, device_of
 from topklab.core.problem import describe
 from topklab.dispatch import tunings
-from topklab.dispatch.choice import choose
+from topklab.dispatch.choice import candidates_of, choose
 from topklab.dispatch.registry import DEFAULT, registry
 from topklab.dispatch.tunings import TuningsWarning, Winner
 from topklab.kernels.heuristic.plan import TilePlan
@@ -124,6 +125,13 @@ def test_autotune_never_picks_what_is_wrong_or_fails(clock, monkeypatch, sorted)
     assert [found.variant for found in tunings.winners_for(tuning.problem, H100)] == [DEFAULT.name]
 
 
+def test_autotune_stores_nothing_if_the_default_fails(clock, monkeypatch, folder):
+    monkeypatch.setitem(registry(), DEFAULT.name, dataclasses.replace(DEFAULT, model=lambda *_: 1 / 0))
+    with pytest.raises(RuntimeError, match=r"default plan failed.*ZeroDivisionError"):
+        topklab.autotune(make("normal", (6, 200)), 5, progress=False)
+    assert not any(folder.iterdir())
+
+
 def test_autotune_times_the_callers_layout_and_lengths(clock):
     x, lengths = make("specials", (90, 13))[:, 1::2], torch.tensor([0, 3, 90, 50, 99, 7])
     twin = tuner._twin(x)
@@ -151,6 +159,15 @@ def test_autotune_refuses_bad_arguments(monkeypatch):
             topklab.autotune(*arguments, **options)
     keep(variant="loose")
     assert chosen() == untuned()
+
+
+@pytest.mark.parametrize("name", [name for name, variant in registry().items() if variant.promises.whole_contract])
+def test_tunings_hold_every_candidate(name):
+    listed = [(problem, plan) for problem in PROBLEMS for plan in candidates_of(registry()[name], problem, H100)]
+    assert listed
+    for problem, plan in listed:
+        keep(plan, name, problem)
+        assert chosen(problem) == (name, plan) and "autotuner" in choose(problem, H100).reason
 
 
 def test_tunings_serve_their_class_and_gpu_only():
@@ -213,7 +230,7 @@ def test_damaged_tunings_warn_once_and_are_set_aside(folder, damage):
 def test_tunings_with_a_damaged_plan_warn(old, new):
     path = keep()
     path.write_text(path.read_text().replace(old, new))
-    with pytest.warns(TuningsWarning, match="fields of a TilePlan"):
+    with pytest.warns(TuningsWarning, match="looped plan.*damaged or out of date"):
         assert chosen() == untuned()
 
 

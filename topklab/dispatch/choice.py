@@ -78,13 +78,14 @@ def _tuned_plan(winner: tunings.Winner, problem: Problem, device: Device) -> Any
     like = next((plan for plan in offered if type(plan).__name__ == winner.plan["type"]), None)
     if like is None:
         return Refusal(f"it makes no {winner.plan['type']} for this problem")
-    plan = tunings.decode(winner.plan, like)
-    if plan is None:
+    try:
+        plan = tunings.decode(type(like), winner.plan["fields"])
+    except ValueError as error:
         warnings.warn(
-            f"a {winner.variant} plan in {tunings.tunings_path(device)} does not have the fields of a "
-            f"{winner.plan['type']}, so the default plan runs; run topklab.autotune again",
+            f"a {winner.variant} plan in {tunings.tunings_path(device)} is damaged or out of date ({error}), "
+            "so the default plan runs; run topklab.autotune again",
             tunings.TuningsWarning,
             stacklevel=2,
         )
-        return Refusal("its fields are damaged or out of date")
+        return Refusal("it is damaged or out of date")
     return variant.objection(problem, plan, device) or plan

@@ -1,5 +1,6 @@
 """The winners that `topklab.autotune` found, in one JSON file per GPU model. docs/planner.md gives the format."""
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -7,7 +8,8 @@ import os
 import re
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import NoneType, UnionType
+from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
 from topklab.core.device import Device
 from topklab.core.files import replacing
@@ -17,6 +19,7 @@ from topklab.core.problem import Problem
 from topklab.runtime.cache import cache_dir
 
 FORMAT = 1  # also in the file's name, so that releases with different formats can share a folder
+_PLAIN = (int, bool, str, NoneType)
 
 
 class TuningsWarning(UserWarning):
@@ -53,12 +56,19 @@ def encode(plan: Any) -> dict[str, Any]:
     return {"type": type(plan).__name__, "fields": dataclasses.asdict(plan)}
 
 
-def decode(stored: dict[str, Any], like: Any) -> Any:
-    """The plan, given another of its type; None unless the fields are that type's, and plain."""
-    fields, expected = stored["fields"], dataclasses.asdict(like)
-    if {name: type(value) for name, value in fields.items()} != {name: type(value) for name, value in expected.items()}:
-        return None
-    return type(like)(**fields) if all(isinstance(value, int | str) for value in fields.values()) else None
+def decode(kind: Any, value: Any) -> Any:
+    """Plain data as an instance of a plan's type, or of a field's; ValueError if it is not one."""
+    if dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        hints = get_type_hints(kind)
+        if value.keys() == {field.name for field in dataclasses.fields(kind)}:
+            return kind(**{name: decode(hints[name], item) for name, item in value.items()})  # type: ignore[operator]
+    elif isinstance(kind, UnionType):
+        for option in get_args(kind):
+            with contextlib.suppress(ValueError):
+                return decode(option, value)
+    elif (kind in _PLAIN and isinstance(value, kind)) or (get_origin(kind) is Literal and value in get_args(kind)):
+        return value
+    raise ValueError(f"{value!r} is no {getattr(kind, '__name__', kind)}")
 
 
 def winners_for(problem: Problem, device: Device) -> tuple[Winner, ...]:

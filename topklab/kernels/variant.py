@@ -68,5 +68,5 @@ class Variant:
     promises: Promises = Promises()
     dtypes: tuple[torch.dtype, ...] = DTYPES
     # Pure: more plans for `topklab.autotune` to time beside the variant's own. Those that `objection` refuses are
-    # dropped. To be stored, a plan's fields must be ints, bools and strings.
+    # dropped. To be stored, a plan's fields must be ints, bools, strings, None, or dataclasses of those.
     candidates: Callable[[Problem, Device], Iterable[Any]] = lambda problem, device: ()

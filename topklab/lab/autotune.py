@@ -84,9 +84,13 @@ def autotune(
 
     with _on_gpu_of(x):
         judge = _Judge(call, x, dim, problem.sorted)
-        trials = tuple(judge.run(trial) for trial in entrants)
+        trials = []
+        for entrant in entrants:
+            trials.append(judge.run(entrant))
+            if trials[0].fault:
+                raise RuntimeError(f"the default plan failed, so there is nothing to compare with: {trials[0].fault}")
     winners = _winners(trials)
-    return Tuning(problem, device, trials, winners[0], _store(problem, device, winners) if store else None)
+    return Tuning(problem, device, tuple(trials), winners[0], _store(problem, device, winners) if store else None)
 
 
 def _on_gpu_of(x: torch.Tensor) -> Any:
@@ -151,22 +155,23 @@ def _twin(x: torch.Tensor) -> torch.Tensor:
     return memory.as_strided(x.shape, x.stride())
 
 
-def _winners(trials: tuple[Trial, ...]) -> list[Trial]:
+def _winners(trials: list[Trial]) -> list[Trial]:
     """Each variant's best trial, the overall winner first."""
-    if trials[0].fault:
-        raise RuntimeError(f"the default plan failed, so there is nothing to compare with: {trials[0].fault}")
 
     def cost(trial: Trial, favoured: bool) -> float:
         return (trial.microseconds or 0) / (_MARGIN if favoured else 1)
 
     best: dict[str, Trial] = {}
-    for trial in sorted(filter(_storable, trials), key=lambda trial: cost(trial, trial.own)):
+    for trial in sorted((t for t in trials if not t.fault and _storable(t)), key=lambda trial: cost(trial, trial.own)):
         best.setdefault(trial.variant, trial)
     return sorted(best.values(), key=lambda trial: cost(trial, trial.variant == DEFAULT.name))
 
 
 def _storable(trial: Trial) -> bool:
-    return not trial.fault and (trial.own or tunings.decode(tunings.encode(trial.plan), trial.plan) == trial.plan)
+    try:
+        return trial.own or tunings.decode(type(trial.plan), tunings.encode(trial.plan)["fields"]) == trial.plan
+    except ValueError:
+        return False
 
 
 def _store(problem: Problem, device: Device, winners: list[Trial]) -> Path | None:
