@@ -266,13 +266,18 @@ def test_measuring_on_the_gpu(peers, tmp_path):
         arch = "sm_{}{}".format(*torch.cuda.get_device_capability())
         if not all(one.path.exists() for one in cub.libraries(cub.FUNCTIONS, Settings.of(shapes).workloads, arch)):
             pytest.skip(f"needs `topklab peers --arch {arch}`")
-    variants = "sieve" if peers == "all" else ""
+    variants = "all" if peers == "all" else ""
     path = tmp_path / "run.parquet"
     result = command("measure", "--out", path, "--workload", shapes, "--peer", peers, "--variant", variants)
     assert result.exit_code == 0, result.output
     run = Run.load(path)
     timed = run.samples[run.samples.status == "ok"]
-    assert set(timed.contestant) == {"topklab", "torch", "floor", *(["sieve", *cub.FUNCTIONS] if variants else [])}
+    assert set(timed.contestant) >= {
+        "topklab",
+        "torch",
+        "floor",
+        *(["sieve", "radix", *cub.FUNCTIONS] if variants else []),
+    }
     assert (timed.microseconds > 0).all()
     assert run.manifest["gpu"]["name"] == torch.cuda.get_device_name()
     assert run.manifest["versions"]["topklab"] == topklab.__version__

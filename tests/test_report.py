@@ -102,6 +102,17 @@ def test_with_a_gpu_the_run_is_live_and_is_saved(tmp_path):
     assert Run.load(path).manifest["seed"] == 3
 
 
+def test_without_a_gpu_the_recording_is_shown_and_the_committed_notebook_holds_it():
+    with mock.patch.object(sources, "torch", mock.Mock(**{"cuda.is_available.return_value": False})):
+        source = sources.obtain("speed")
+    assert repr(source.provenance).startswith("This machine has no GPU, so this is a recorded run")
+    assert "H100" in source.run.manifest["gpu"]["name"]
+    cells = nbformat.read(studies.select(["speed"])[0].path, 4).cells
+    shown = [output.data["text/plain"] for cell in cells for output in cell.get("outputs", ())]
+    assert repr(Speed(source.run).verdict()) in shown, "run `make notebooks`"
+    assert all(cell.metadata.keys() <= {"tags"} for cell in cells)
+
+
 def test_names_choose_a_part_of_a_stored_run(run, tmp_path):
     run.save(path := tmp_path / "run.parquet")
     part = sources.obtain("speed", str(path), workloads="4x30,k=5,dtype=fp32", distributions="equal", seed=4)

@@ -9,10 +9,9 @@ _COLOURS = {
     "torch": "#d55e00",
     "cub_batched": "#009e73",
     "cub_device": "#e69f00",
-    "cub_keys": "#cc79a7",
     "floor": "#555555",
 }
-_SPARE_COLOURS = ("#56b4e9", "#000000", "#8c564b", "#9467bd", "#bcbd22")
+_SPARE_COLOURS = ("#cc79a7", "#56b4e9", "#000000", "#8c564b", "#9467bd", "#bcbd22")
 _SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down", "triangle-left", "triangle-right")
 _LOG_TICKS = [step * 10**power for power in range(-1, 6) for step in (1, 2, 5)]
 _PANEL_WIDTH = 340

@@ -9,6 +9,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     one_read(const uint4* in, i64 reads, uint4* out, i64 writes, u32 needle, u32* found) {
   const i64 threads = i64(gridDim.x) * THREADS;
   u32 sum = 0;
+#pragma unroll 1  // unrolling costs a division before the first load, and the registers that the loads need
   for (i64 first = i64(blockIdx.x) * THREADS * LOADS + threadIdx.x; first < reads; first += threads * LOADS) {
     uint4 held[LOADS] = {};
 #pragma unroll
@@ -19,6 +20,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     for (const uint4& vector : held) sum += vector.x ^ vector.y ^ vector.z ^ vector.w;
   }
   // As in a top-k, what is written depends on what was read.
+#pragma unroll 1
   for (i64 at = i64(blockIdx.x) * THREADS + threadIdx.x; at < writes; at += threads) out[at] = {sum, sum, sum, sum};
   if (sum == needle) *found = 1;
 }

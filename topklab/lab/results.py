@@ -6,6 +6,7 @@ import pandas as pd
 from topklab.lab.runs import CASE, ENTRY, Run
 
 KEY = ["regime", "workload", "distribution", "order"]
+_ROLES = ("engine", "variant", "peer", "values_only", "floor")
 
 # Two medians closer than this say nothing about which kernel is faster.
 NOISE_SHARE, NOISE_MICROSECONDS = 0.03, 0.5
@@ -16,6 +17,9 @@ def entries_of(run: Run) -> pd.DataFrame:
     times = run.samples.groupby([*CASE, *ENTRY], sort=False).microseconds
     quartiles = {"low": times.quantile(0.25), "microseconds": times.median(), "high": times.quantile(0.75)}
     entries = pd.DataFrame({**quartiles, "samples": times.count()}).reset_index()
+    entries = entries.assign(place=entries.role.map(_ROLES.index)).sort_values(
+        ["place", "sorted"], ascending=[True, False]
+    )
     entries["order"] = np.where(entries["sorted"], "sorted", "unsorted")
     for name in ("floor", "torch"):
         theirs = entries[entries.contestant == name].set_index(KEY).microseconds

@@ -20,8 +20,8 @@ class Speed:
         self.usual: str = self.entries.distribution.iloc[0]
 
     def on(self, distribution: str) -> pd.DataFrame:
-        """The timed entries of one distribution."""
-        return self.timed[self.timed.distribution == distribution]
+        """One distribution's entries for a chart. A peer without indices would only hide its twin there."""
+        return self.timed[(self.timed.distribution == distribution) & (self.timed.role != "values_only")]
 
     def verdict(self) -> Prose:
         engine = self.entries[self.entries.role == "engine"]
@@ -55,17 +55,13 @@ class Speed:
 
     def times(self) -> Table:
         """Microseconds per call on the usual distribution."""
-        usual = self.on(self.usual)
-        medians = usual.set_index(["workload", "contestant", "order"]).microseconds.to_dict()
-        names = [name for name in self.entries.contestant.unique() if name in set(usual.contestant)]
-
-        def cell(workload: str, name: str) -> str:
-            both = [medians.get((workload, name, order)) for order in ("sorted", "unsorted")]
-            return " / ".join("-" if time is None else f"{time:.{int(time < 99.95)}f}" for time in both) * any(both)
-
+        usual = self.entries[(self.entries.distribution == self.usual) & (self.entries.status != "unsupported")]
+        shown = usual.microseconds.map(lambda time: f"{time:.1f}" if time < 100 else f"{time:.0f}")
+        pairs = shown.where(usual.status == "ok", usual.status).groupby([usual.workload, usual.contestant])
+        cells, names = pairs.agg(" / ".join), usual.contestant.unique()
         return Table(
             ["µs, sorted / unsorted", *names],
-            ([workload, *(cell(workload, name) for name in names)] for workload in usual.workload.unique()),
+            ([shape, *(cells.get((shape, name), "") for name in names)] for shape in usual.workload.unique()),
         )
 
     def distance_to_floor(self) -> Prose:
@@ -116,7 +112,10 @@ class Speed:
         )
 
     def shortfalls(self) -> Prose:
-        return Prose(self._losses_in_words(), "" if len(self.faults) else "No result was wrong, and no call failed.")
+        faults = f"The last table lists {_count(len(self.faults), 'wrong or failed call')}, left out of every average."
+        return Prose(
+            self._losses_in_words(), faults if len(self.faults) else "No result was wrong, and no call failed."
+        )
 
     def wrong(self) -> Table:
         columns = ["contestant", "workload", "distribution", "order", "status", "detail"]
