@@ -65,7 +65,7 @@ def _blueprint(instruction: Instruction, problem: Problem, slot_budget: int, unr
     return Blueprint(
         vectors="parallel" if problem.strides.axis == 1 else "perpendicular",
         width=width,
-        loads=_loads(slots, width, problem.dtype.itemsize),
+        loads=_loads(problem, slots, width),
         slots=slots,
         unrolled=unrolled,
         accumulator_bits=bits,
@@ -74,10 +74,10 @@ def _blueprint(instruction: Instruction, problem: Problem, slot_budget: int, unr
     )
 
 
-def _loads(slots: int, width: int, itemsize: int) -> int:
+def _loads(problem: Problem, slots: int, width: int) -> int:
     """One slot keeps up with memory, given 64 bytes in flight. Each further load repeats a longer network's code."""
     if slots == 1:
-        return clamp(64 // (width * itemsize), 4, limits.MOST_LOADS)
+        return clamp(min(64 // (width * problem.dtype.itemsize), next_power_of_two(problem.n)), 4, limits.MOST_LOADS)
     return clamp(2 * SLOT_BUDGET // (slots * width), 1, 4)
 
 
@@ -94,29 +94,24 @@ def _named(routine: str, problem: Problem, blueprint: Blueprint, device: Device)
         return Settings(_THREADS // 2, team=1)
     if routine == "plane":
         return Settings(_THREADS // 2, team=WARP)
-    # Merging costs a thread about as much as inserting several times k elements, so short rows get small blocks.
+    # A merge level costs a thread as much as several insertions, so short rows get small blocks.
     columns = _columns(problem, blueprint, 8)
-    threads = clamp(previous_power_of_two(columns * problem.n // (blueprint.along * problem.k)), 2 * WARP, _THREADS)
+    threads = clamp(previous_power_of_two(columns * problem.n // (blueprint.along * 16)), 2 * WARP, _THREADS)
     splits = min(ceil_div(problem.n, _LONGEST_CUBE_PART), 8 * device.sms)
     return Settings(threads, threads // columns, columns, splits)
 
 
 def _fastest(problem: Problem, blueprint: Blueprint, device: Device) -> Settings:
-    """Small teams merge least, so a team grows only as far as coalescing and filling the GPU ask."""
+    """Tuned for argmax on an H100, over 30 shapes from 600 KB to 400 MB along either axis."""
     columns = _columns(problem, blueprint, WARP)
-    units = ceil_div(problem.rows, columns * blueprint.outputs) * columns
+    units = ceil_div(problem.rows, columns * blueprint.outputs) * columns  # threads, at one per vector of outputs
     batches = ceil_div(problem.n, blueprint.along * blueprint.loads * problem.k)  # the most members worth having
     filling = device.sms * 1024 // units  # the members that give every SM 1024 threads
-    team = min(next_power_of_two(batches), max(8 // columns, 1))
-    team = max(team, previous_power_of_two(min(batches // 4, _THREADS // columns)))
-    team = max(team, previous_power_of_two(min(batches, filling, _THREADS // columns)))
-    splits = max(min(batches // 2, filling) // team, 1)
-    while (
-        splits < limits.MOST_SPLITS
-        and problem.n * blueprint.outputs * max(blueprint.slots, 8) > limits.MOST_STEPS * team * splits
-    ):
-        splits *= 2
-    return Settings(_THREADS, team, columns, splits)
+    coalescing = min(next_power_of_two(batches), 8 // columns)
+    balancing = batches // max(blueprint.along, 4)  # many short blocks end together; shorter ones mostly merge
+    team = previous_power_of_two(min(max(coalescing, balancing, min(batches, filling)), _THREADS // columns))
+    splits = min(batches, filling) // team if batches > 2 * team else 1  # a second launch costs about two batches
+    return Settings(_THREADS, team, columns, max(splits, 1))
 
 
 def _fitted(made: ReducePlan, k: int) -> ReducePlan:

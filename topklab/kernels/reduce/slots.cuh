@@ -18,6 +18,8 @@ struct ThreeWords {
 
 // Unrolled, every slot has a constant index and so is a register. Rolled, the slots lie in local memory.
 constexpr int UNROLLING = UNROLLED ? SLOTS : 1;
+// A rolled insertion takes eight slots a turn, so that their loads overlap.
+constexpr int INSERT_UNROLLING = UNROLLED ? SLOTS : 8;
 
 // The number of slots that the networks run over.
 TOPKLAB_DEVICE int depth_for(int k) { return UNROLLED ? SLOTS : k; }
@@ -35,7 +37,7 @@ struct Slots {
 
   // Each slot keeps the better of itself and the carried entry, and hands on the other.
   TOPKLAB_DEVICE void insert(Entry carried, int depth) {
-#pragma unroll UNROLLING
+#pragma unroll INSERT_UNROLLING
     for (int i = 0; i < depth; ++i) {
       Entry kept = cells[i];
       put_greater_first(kept, carried);

@@ -8,8 +8,8 @@ from topklab.kernels.variant import Variant
 
 _DESCRIPTIONS = {
     None: ("cubek's reduction, by the fastest routine", "k <= 496"),
-    "unit": ("cubek's reduction, a thread per output", "k <= 496; n * k up to about 2^25"),
-    "plane": ("cubek's reduction, a warp per output, merged by shuffles", "k <= 496; n * k up to about 2^30"),
+    "unit": ("cubek's reduction, a thread per output", "k <= 496; n * k up to about 2^24"),
+    "plane": ("cubek's reduction, a warp per output, merged by shuffles", "k <= 496; n * k up to about 2^29"),
     "cube": ("cubek's reduction, a block per output, merged through shared memory", "k <= 496"),
 }
 
