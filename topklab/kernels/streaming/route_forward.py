@@ -66,10 +66,10 @@ def route(
         offsets = tl.arange(0, CHUNKS)[None, None, :, None] * (LANES * VECTOR) + tl.arange(0, LANES * VECTOR)
         SIZE: tl.constexpr = EXPERTS // GROUPS
         if GROUPS > 1:
-            groups = _best_groups(source, offsets, SCORES, SIZE, GROUPS, TOP_GROUPS, BITS)
+            groups = _best_groups(source, offsets, SCORES, SIZE, GROUPS, TOP_GROUPS)
         else:
             groups = tl.full([ROWS, 1], 0, tl.int32)
-        winners = _best_experts(source, groups, offsets, SCORES, SIZE, TOP_GROUPS, SLOTS, VECTOR, BITS)
+        winners = _best_experts(source, groups, offsets, SCORES, SIZE, TOP_GROUPS, K, VECTOR, BITS)
         winners = tiles.tile_topk((tl.where(slots < K, winners, EXPERTS),), SLOTS, False)[0]  # ascending; spares last
         valid = slots < K
     else:
@@ -104,7 +104,6 @@ def _best_groups(
     SIZE: tl.constexpr,
     GROUPS: tl.constexpr,
     TOP_GROUPS: tl.constexpr,
-    BITS: tl.constexpr,
 ) -> tl.tensor:
     """Each row's groups, best first, as [rows, groups]: by their two best experts with a bias, else by one."""
     ROWS: tl.constexpr = source[0].shape[0]
@@ -140,38 +139,55 @@ def _best_experts(
     SCORES: tl.constexpr,
     SIZE: tl.constexpr,
     TOP_GROUPS: tl.constexpr,
-    SLOTS: tl.constexpr,
+    K: tl.constexpr,
     VECTOR: tl.constexpr,
     BITS: tl.constexpr,
 ) -> tl.tensor:
-    """[rows, SLOTS] experts, best first, from the streaming walk over each row's first TOP_GROUPS `groups`."""
-    STEPS: tl.constexpr = triton.cdiv(SIZE, offsets.numel)
-    starts = groups[:, :, None, None] * SIZE
-    chosen = tl.arange(0, groups.shape[1])[None, :, None, None] < TOP_GROUPS
-    best = _step_entries(source, starts, (STEPS - 1) * offsets.numel + offsets, chosen, SCORES, SIZE, VECTOR, BITS)
-    best = tiles.tile_topk(best, SLOTS)
-    if STEPS > 1:
-        for step in range(STEPS - 2, -1, -1):
-            entries = _step_entries(source, starts, step * offsets.numel + offsets, chosen, SCORES, SIZE, VECTOR, BITS)
-            best = tiles.merge(best, entries)
+    """[rows, slots] experts, the K winners first, from the streaming walk over each row's first TOP_GROUPS `groups`."""
+    SLOTS: tl.constexpr = triton.next_power_of_2(K)
+    LAST: tl.constexpr = (SIZE - 1) // offsets.numel * offsets.numel
+    keys, columns, valid = _step(source, groups, LAST + offsets, SCORES, SIZE, TOP_GROUPS)
+    if LAST == 0 and BITS == 64:
+        entries = tiles.pack(_sides_of_cut(keys, valid, K, VECTOR), columns, valid, 32)
+    else:
+        entries = tiles.pack(keys, columns, valid, BITS)
+    best = tiles.tile_topk(_by_thread(entries[0], VECTOR), SLOTS)
+    if LAST > 0:
+        for start in range(LAST - offsets.numel, -1, -offsets.numel):
+            keys, columns, valid = _step(source, groups, start + offsets, SCORES, SIZE, TOP_GROUPS)
+            best = tiles.merge(best, _by_thread(tiles.pack(keys, columns, valid, BITS)[0], VECTOR))
     return tiles.indices_of(best).to(tl.int32)
 
 
 @triton.jit
-def _step_entries(
+def _step(
     source: tl.tuple,
-    starts: tl.tensor,
+    groups: tl.tensor,
     offsets: tl.tensor,
-    chosen: tl.tensor,
     SCORES: tl.constexpr,
     SIZE: tl.constexpr,
-    VECTOR: tl.constexpr,
-    BITS: tl.constexpr,
+    TOP_GROUPS: tl.constexpr,
 ) -> tl.tuple:
-    """One step as [rows, width], with a thread's entries side by side for the network's early, busiest layers."""
-    valid = chosen & (offsets < SIZE)
-    keys = tiles.ordered_keys(_merits(source, starts + offsets, valid, SCORES), True)
-    tile = tiles.pack(keys, starts + offsets, valid, BITS)[0]
+    """The keys at `offsets` in the chosen groups, their columns, and which of them exist."""
+    columns = groups[:, :, None, None] * SIZE + offsets
+    valid = (tl.arange(0, groups.shape[1])[None, :, None, None] < TOP_GROUPS) & (offsets < SIZE)
+    return tiles.ordered_keys(_merits(source, columns, valid, SCORES), True), columns, valid
+
+
+@triton.jit
+def _sides_of_cut(keys: tl.tensor, valid: tl.tensor, K: tl.constexpr, VECTOR: tl.constexpr) -> tl.tensor:
+    """1, 0 or -1 for above, at or below the row's K-th key: keys with the same K winners, that fit 32-bit entries.
+
+    Two networks on 32 bits beat one on 64, where an exchange takes eight instructions in place of two.
+    """
+    top = tiles.tile_topk(_by_thread(tl.where(valid, keys, -(2**31)), VECTOR), triton.next_power_of_2(K))[0]
+    cut = tl.sum(tl.where(tl.arange(0, top.shape[1])[None, :] == K - 1, top, 0), 1)[:, None, None, None]
+    return tl.where(keys > cut, 1, tl.where(keys == cut, 0, -1))
+
+
+@triton.jit
+def _by_thread(tile: tl.tensor, VECTOR: tl.constexpr) -> tl.tuple:
+    """A step as [rows, width] entries, with a thread's own side by side for the network's early, busiest layers."""
     ROWS: tl.constexpr = tile.shape[0]
     tile = tl.reshape(tile, [ROWS, tile.shape[1] * tile.shape[2], tile.shape[3] // VECTOR, VECTOR])
     return (tl.reshape(tl.permute(tile, [0, 2, 1, 3]), [ROWS, tile.numel // ROWS]),)

@@ -44,11 +44,12 @@ def softmax_terms(
 def _sigmoid(x: tl.tensor) -> tl.tensor:
     """torch.sigmoid's bits, so that near ties fall as in torch, except that a denormal is 0. tl.sigmoid is ulps off.
 
-    One Newton step rounds the hardware's reciprocal correctly, without the branch of a full division.
+    One Newton step rounds the hardware's reciprocal correctly, without the branch of a full division. A product
+    with -1 folds into the next instruction; Triton's unary minus is a subtraction, and does not.
     """
-    divisor = 1 + libdevice.exp(tl.minimum(-x, 88.0, tl.PropagateNan.ALL))  # finite, or the step would give NaN
+    divisor = 1 + libdevice.exp(tl.minimum(-1.0 * x, 88.0, tl.PropagateNan.ALL))  # finite, or the step would give NaN
     estimate = libdevice.fast_dividef(1.0, divisor)
-    return tl.fma(estimate, tl.fma(-divisor, estimate, 1.0), estimate)
+    return tl.fma(estimate, tl.fma(-1.0 * divisor, estimate, 1.0), estimate)
 
 
 @triton.jit
