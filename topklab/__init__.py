@@ -15,10 +15,12 @@ _LOADED_ON_FIRST_USE = {
     "argmax": "api.reductions",
     "argmin": "api.reductions",
     "autotune": "lab.autotune",
+    "check": "lab.check",
     "max": "api.reductions",
     "min": "api.reductions",
     "override": "integrations.override",
     "route": "api.route",
+    "warmup": "api.warmup",
 }
 
 

@@ -30,10 +30,15 @@ def bind(
     if attributes:
         config.attrs, config.numAttrs = attributes, len(attributes)
     current_stream, launch = torch._C._cuda_getCurrentRawStream, driver.cuLaunchKernelEx
+    configured_stream = None
 
     def start(parameters: int) -> None:
-        config.hStream = current_stream(index)
+        nonlocal configured_stream
+        if (stream := current_stream(index)) != configured_stream:  # the setter costs more than this test
+            config.hStream = configured_stream = stream
         (status,) = launch(config, function, parameters, 0)
+        if not status:
+            return
         if status == driver.CUresult.CUDA_ERROR_INVALID_CONTEXT:  # a thread that has not used CUDA yet
             _enter_context(index)
             (status,) = launch(config, function, parameters, 0)

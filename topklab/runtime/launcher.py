@@ -1,8 +1,10 @@
 """The one launcher: every cubin, whatever compiled it, runs through here."""
 
 import ctypes
+import functools
 import struct
 import threading
+from collections.abc import Callable
 
 from topklab.runtime.cubin import Source
 
@@ -32,14 +34,33 @@ class Launch:
             align = "0" + max(word, key=struct.calcsize)
             offsets.append(struct.calcsize(layout + align))
             layout += align + word + align
-        self._pack = struct.Struct(layout).pack_into
-        self._buffer = ctypes.create_string_buffer(struct.calcsize(layout))
-        self._pointers = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(self._buffer) + at for at in offsets))
+        self._layout, self._offsets, self._first = struct.Struct(layout), offsets, signature.split()[0]
+        self._buffer, self._pointers = self._new_parameters()
         self._parameters = ctypes.addressof(self._pointers)
         self._start = driver.bind(source, grid, threads, shared_bytes, cluster, early)
         self._lock = threading.Lock()  # the driver reads the buffer with the GIL released
 
     def __call__(self, *arguments: int | float) -> None:
         with self._lock:
-            self._pack(self._buffer, 0, *arguments)
+            self._layout.pack_into(self._buffer, 0, *arguments)
             self._start(self._parameters)
+
+    def with_rest(self, *arguments: int | float) -> Callable[..., None]:
+        """Pack all parameters but the first, once. The result starts the kernel, given the first one's fields."""
+        buffer, pointers = self._new_parameters()
+        self._layout.pack_into(buffer, 0, *[0] * len(self._first), *arguments)
+        pack = functools.partial(struct.Struct(self._first).pack_into, buffer, 0)
+        lock, start = self._lock, self._start
+
+        def launch(*first: int | float) -> None:
+            with lock:
+                pack(*first)
+                start(ctypes.addressof(pointers))
+
+        return launch
+
+    def _new_parameters(self) -> tuple[ctypes.Array, ctypes.Array]:
+        """Room for the parameters, and the list of their addresses that the driver takes."""
+        buffer = ctypes.create_string_buffer(self._layout.size)
+        pointers = (ctypes.c_void_p * len(self._offsets))(*(ctypes.addressof(buffer) + at for at in self._offsets))
+        return buffer, pointers
