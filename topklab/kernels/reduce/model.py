@@ -74,7 +74,7 @@ def _indices(entries: torch.Tensor, n: int) -> torch.Tensor:
 
 
 def _stages(problem: Problem, made: ReducePlan, entries: torch.Tensor, lengths: torch.Tensor) -> Iterator[torch.Tensor]:
-    """[rows, lists, up to k] after reading, and after each merge level. A list is put in order only when it is shown."""
+    """[rows, lists, up to k] after reading, and after each merge level. Lists are sorted only to be shown."""
     k, along, members = problem.k, made.blueprint.along, made.settings.members
     if along == 1:
         yield (lists := _best(_deal(entries, members), k))
