@@ -2,7 +2,7 @@
 
 import typer
 
-from topklab.cli import compile, measure, peers, report
+from topklab.cli import compile, measure, peers, report, soundness
 
 app = typer.Typer(
     help="Exact GPU top-k, and a workbench for top-k kernels.", no_args_is_help=True, add_completion=False
@@ -11,3 +11,4 @@ app.command()(measure.measure)
 app.command(context_settings=report.CONTEXT_SETTINGS)(report.report)
 app.command()(compile.compile)
 app.command()(peers.peers)
+app.command()(soundness.soundness)
