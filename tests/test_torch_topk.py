@@ -5,7 +5,6 @@ import sys
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
@@ -21,10 +20,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.(script|trace):Deprec
 
 
 def compiled(function, device, **options):
-    """The compiled function and its counter. Inductor takes seconds per graph on a CPU, so it runs on the GPU only."""
+    """A second compile is an error. Inductor takes seconds per graph on a CPU, so it runs on the GPU only."""
     torch.compiler.reset()
-    counter = CompileCounterWithBackend("inductor" if device == "cuda" else "aot_eager")
-    return torch.compile(function, backend=counter, **{"fullgraph": True} | options), counter
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    result = torch.compile(function, backend=backend, **{"fullgraph": True} | options)
+    return torch._dynamo.config.patch(error_on_recompile=True)(result)
 
 
 def assert_same(ours, theirs):
@@ -42,14 +42,20 @@ def test_opcheck(device, shape, k, dim, ragged, index_dtype):
     torch.library.opcheck(torch.ops.topklab.topk, (x, k, dim, True, True, lengths, index_dtype, None))
 
 
+def test_the_tests_notice_a_second_compile():
+    function = compiled(lambda x: topklab.topk(x, 2), "cpu", dynamic=False)
+    function(torch.ones(3, 9))
+    with pytest.raises(torch._dynamo.exc.RecompileError):
+        function(torch.ones(4, 9))
+
+
 def test_symbolic_k_compiles_once(device):
-    function, counter = compiled(lambda x: topklab.topk(x * 2, x.shape[1] // 5), device, dynamic=True)
+    function = compiled(lambda x: topklab.topk(x * 2, x.shape[1] // 5), device, dynamic=True)
     for rows, n in ((3, 50), (7, 64), (4, 270), (9, 1001)):
         x = make("few_values", (rows, n)).to(device)
         result = function(x)
         assert isinstance(result, torch.return_types.topk)
         assert_topk(result, x * 2, n // 5)
-    assert counter.frame_count == 1
 
 
 def test_k_as_an_argument_with_lengths_and_gradients_compiles_once(device):
@@ -57,25 +63,23 @@ def test_k_as_an_argument_with_lengths_and_gradients_compiles_once(device):
         values, indices = topklab.topk(x, k, 1, False, lengths=lengths, index_dtype=torch.int32)
         return values * 2, indices
 
-    function, counter = compiled(top, device, dynamic=True)
+    function = compiled(top, device, dynamic=True)
     for rows, n, k in ((3, 50, 4), (5, 64, 9), (7, 30, 30)):
         x = make("normal", (rows, n, 2)).to(device).requires_grad_()
         lengths = (torch.arange(rows * 2, device=device) * 7 - 3).view(rows, 2)
         (ours, indices), upstream = function(x, k, lengths), make("normal", (rows, k, 2), seed=1).to(device)
         assert_topk((ours / 2, indices), x, k, 1, False, lengths=lengths)
         assert_same(*(torch.autograd.grad(values, x, upstream) for values in (ours, top(x, k, lengths)[0])))
-    assert counter.frame_count == 1
 
 
 def test_k_may_come_from_data(device):
-    function, counter = compiled(lambda x, k: topklab.topk(x, k.item()), device)
+    function = compiled(lambda x, k: topklab.topk(x, k.item()), device)
     x = make("normal", (3, 50)).to(device)
     with torch._dynamo.config.patch(capture_scalar_outputs=True):
         for k in (5, 0, 50):
             assert_topk(function(x, torch.tensor(k)), x, k)
         with pytest.raises(RuntimeError):
             function(x, torch.tensor(51))
-    assert counter.frame_count == 1
 
 
 def test_compiled_out_variant_and_strides(device):
@@ -84,19 +88,19 @@ def test_compiled_out_variant_and_strides(device):
 
     x = make("specials", (40, 6)).to(device)
     out = x.new_zeros(6, 3), x.new_zeros(6, 3, dtype=torch.int64)
-    compiled(top, device)[0](x, out)
+    compiled(top, device)(x, out)
     assert_topk(out, x.T, 3)
 
 
 def test_a_compiled_call_names_a_bad_k():
     with pytest.raises(RuntimeError, match="k out of range"):
-        compiled(lambda x: topklab.topk(x, 9), "cpu")[0](torch.ones(2, 8))
+        compiled(lambda x: topklab.topk(x, 9), "cpu")(torch.ones(2, 8))
 
 
 def test_a_plan_runs_outside_the_graph_and_is_refused_under_transforms():
     x = make("normal", (3, 50))
     plan = topklab.explain(x, 4).plan
-    assert_topk(compiled(lambda x: topklab.topk(x + 0, 4, plan=plan), "cpu", fullgraph=False)[0](x), x, 4)
+    assert_topk(compiled(lambda x: topklab.topk(x + 0, 4, plan=plan), "cpu", fullgraph=False)(x), x, 4)
     with pytest.raises(topklab.UnsupportedError, match="plan= needs a plain eager call"):
         vmap(lambda row: topklab.topk(row, 4, plan=plan))(x)
 
@@ -186,7 +190,7 @@ def test_transforms_inside_a_compiled_function(device, name):
     transform = TRANSFORMS.get(name, lambda f: lambda x: jvp(f, (x,), (x,))[1])
     x = torch.arange(21.0, device=device).view(3, 7)
     ours, theirs = (transform(lambda x, f=f: f(x, 3)[0].square().sum()) for f in (topklab.topk, torch.topk))
-    assert_same(compiled(ours, device)[0](x), theirs(x))
+    assert_same(compiled(ours, device)(x), theirs(x))
 
 
 def test_an_empty_slot_has_no_tangent(device):

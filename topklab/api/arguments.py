@@ -12,6 +12,9 @@ INDEX_DTYPES = (torch.int32, torch.int64)
 
 
 def as_int(name: str, value: Any) -> int:
+    """A symbolic int stays symbolic."""
+    if type(value) in (int, torch.SymInt):
+        return value
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an int, not {type(value).__name__}")
     return operator.index(value)
@@ -26,8 +29,8 @@ def check_input(x: Any) -> None:
         raise NotImplementedError(f"cannot rank {x.dtype}; the dtypes are {', '.join(map(dtype_name, DTYPES))}")
 
 
-def check_device(x: torch.Tensor) -> None:
-    if x.device.type not in ("cpu", "cuda"):
+def check_device(x: torch.Tensor, meta: bool = False) -> None:
+    if not (x.is_cuda or x.is_cpu or (meta and x.is_meta)):
         raise NotImplementedError(f"topklab runs on CPU and CUDA tensors, not on {x.device.type}")
 
 
@@ -46,7 +49,7 @@ def dim_among(ndim: int, dim: int) -> int:
 def check_types(x: Any, k: Any, dim: Any, largest: Any, sorted: Any, index_dtype: Any) -> tuple[int, int]:
     """The checks that read no size, and so can be traced. Returns k, which stays symbolic if it is, and dim."""
     check_input(x)
-    k, dim = k if type(k) in (int, torch.SymInt) else as_int("k", k), as_dim(x, dim)
+    k, dim = as_int("k", k), as_dim(x, dim)
     if not (isinstance(largest, bool) and isinstance(sorted, bool)):
         raise TypeError(f"largest and sorted must be bools, not {largest!r} and {sorted!r}")
     if index_dtype not in INDEX_DTYPES:

@@ -26,9 +26,13 @@ def is_plain(x: Any) -> bool:
         and (x.is_cuda or x.is_cpu)
         and x.layout is torch.strided
         and not (x.is_nested or x.is_neg())
-        and not (_len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing())
-        and forward_ad._current_level < 0
+        and not (_len_torch_dispatch_stack() or _is_tracing() or is_transformed())
     )
+
+
+def is_transformed() -> bool:
+    """Whether torch.func or forward-mode differentiation is at work."""
+    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def define(name: str, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Any:

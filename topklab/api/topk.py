@@ -64,8 +64,7 @@ def _indirectly(x: Any, k: Any, dim: Any, largest: Any, sorted: Any, out: Any, o
         return arrays.topk_of_array(topk, x, k, dim, largest, sorted, out, options)
     lengths, index_dtype = options["lengths"], options["index_dtype"]
     k, dim = arguments.check_types(x, k, dim, largest, sorted, index_dtype)
-    if not x.is_meta:
-        arguments.check_device(x)
+    arguments.check_device(x, meta=True)
     if lengths is not None:
         arguments.check_lengths(lengths, x, dim)
     if options["plan"] is not None:
