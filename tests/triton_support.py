@@ -35,7 +35,17 @@ def _patch_whole_language(_):
     scope.set_attr(libdevice, "exp", lambda x: tl.exp(x))
     scope.set_attr(libdevice, "fast_dividef", lambda x, y: tl.where(tl.abs(y) > 2.0**126, 0.0, x / y))
     scope.set_attr(interpreter.ReduceOps, "generic_reduce", _reduce_by_halves)
+    scope.set_attr(interpreter.InterpreterBuilder, "binary_op", _binary_op)
     return scope
+
+
+_untyped_binary_op = interpreter.InterpreterBuilder.binary_op
+
+
+def _binary_op(self, left, right, operator):
+    """A comparison is boolean. The interpreter gives it its operands' type, and Triton 3.9's refuses that as a mask."""
+    result = _untyped_binary_op(self, left, right, operator)
+    return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
 
 
 _reduce_by_elements = interpreter.ReduceOps.generic_reduce
