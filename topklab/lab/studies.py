@@ -69,6 +69,7 @@ def execute(study: Study, parameters: dict[str, Any], path: Path, show_progress:
                 parameters,
                 progress_bar={"desc": study.name, "leave": False, "disable": None} if show_progress else False,
                 kernel_manager_class=_OwnPython,
+                extra_arguments=["--IPKernelApp.log_level=CRITICAL"],  # it may log its own shutdown as an error
             )
         except papermill.PapermillExecutionError as failure:
             error = f"{failure.ename}: {failure.evalue}"
