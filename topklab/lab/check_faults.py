@@ -39,9 +39,9 @@ class Fault(NamedTuple):
     promised: bool = True  # False where the function's promises allow it
 
 
-def expected_of(case: Case) -> Result:
+def expected_of(case: Case) -> tuple[torch.Tensor, torch.Tensor]:
     indices = stable_top(ordered_keys(case.values, case.largest), case.k)
-    return Result(_gather(case.values, indices), indices)
+    return _gather(case.values, indices), indices
 
 
 def faults_of(case: Case, results: list[Result], promises: Promises, sorted: bool) -> Iterator[Fault]:
@@ -62,9 +62,9 @@ def faults_of(case: Case, results: list[Result], promises: Promises, sorted: boo
 class _Judge:
     def __init__(self, case: Case, promises: Promises, sorted: bool, indexed: bool) -> None:
         self.x, self.largest, self.promises, self.sorted = case.values, case.largest, promises, sorted
-        self.expected = expected_of(case)
+        self.stable_values, self.stable_indices = expected_of(case)
         if not sorted and not indexed:
-            self.expected = _ordered(Result(self.expected.values, None), case.largest)
+            self.stable_values = _ordered(Result(self.stable_values, None), case.largest).values
 
     def faults(self, got: Result) -> Iterator[Fault]:
         for kind, rows, detail, promised in self._tests(got):
@@ -74,7 +74,7 @@ class _Judge:
     def _tests(self, got: Result) -> Iterator[tuple[Kind, torch.Tensor, str, bool]]:
         """Each kind, with the rows that show it. A row is blamed for a fault, and not for what follows from it."""
         x, promises, (values, indices) = self.x, self.promises, got
-        wrong = _differ(ordered_keys(values), ordered_keys(self.expected.values))
+        wrong = _differ(ordered_keys(values), ordered_keys(self.stable_values))
         any_order = x.isnan().any(1) & (not promises.nan_highest)
         misplaced_nan = wrong & (any_order | self._right_but_for_nan(values, wrong))
         yield "wrong_values", wrong & ~misplaced_nan, "these are not the top k values in order", True
@@ -82,7 +82,7 @@ class _Judge:
 
         if indices is None:
             invalid = torch.zeros_like(wrong)
-            differs = bits_of(values) != bits_of(self.expected.values)
+            differs = bits_of(values) != bits_of(self.stable_values)
             foreign = self._foreign(values, differs.any(1))
         else:
             outside = ((indices < 0) | (indices >= x.shape[1])).any(1)
@@ -93,7 +93,7 @@ class _Judge:
             yield "bad_indices", repeated, "an index repeats", True
             yield "bad_indices", elsewhere, "an index points at another value", True
             invalid = outside | repeated | elsewhere
-            differs, foreign = indices != self.expected.indices, bits_of(values) != bits_of(found)
+            differs, foreign = indices != self.stable_indices, bits_of(values) != bits_of(found)
         foreign &= (~invalid & (~wrong | misplaced_nan))[:, None]
         yield "wrong_values", (foreign & ~values.isnan()).any(1), "a value is not the input's own bits", True
         detail = "a NaN came back with another sign or payload"

@@ -65,7 +65,7 @@ class Failure:
             values, indices = expected_of(self.case)
             expected = Result(values, None if got.indices is None else indices)
             differs = bits_of(values[row]) != bits_of(got.values[row])
-            if indices is not None and got.indices is not None:
+            if got.indices is not None:
                 differs |= indices[row] != got.indices[row]
             start = max(0, min(int(differs.int().argmax()), self.k - _MOST_SHOWN))
             lines += [f"  expected  {_spell_row(expected, row, start)}", f"  got       {_spell_row(got, row, start)}"]

@@ -75,7 +75,8 @@ def record(seed: int = 0, stress_rounds: int = STRESS_ROUNDS, progress: Progress
         raise NoGpuError(f"recording needs a CUDA GPU, and torch {torch.__version__} sees none")
     where = torch.device("cuda", torch.cuda.current_device())
     subjects = matrix.subjects(where)
-    total, cells = len(subjects) + 3, []
+    total = len(subjects) + 3
+    cells: Rows = []
     for done, (name, subject) in enumerate(subjects.items()):
         progress(done, total, name)
         cells += matrix.cells(name, subject, seed)

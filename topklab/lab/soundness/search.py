@@ -29,8 +29,7 @@ class Bounds:
             raise ValueError(f"a search takes 1 to {MOST_KEYS} keys in all, not {self.blocks} blocks of {self.keys}")
 
     def __str__(self) -> str:
-        grid = f"{self.blocks} block{'s' * (self.blocks > 1)} of {len(self.keys)} threads"
-        return f"k={self.k}, {grid}, {'+'.join(map(str, self.keys))} keys each"
+        return f"k={self.k}, blocks={self.blocks}, keys={self.keys}"
 
     def inputs(self) -> Iterator[Shares]:
         """The simplest first. Blocks are alike, so only one order of them is listed."""

@@ -67,9 +67,9 @@ def smallest(where: torch.device) -> list[dict[str, Any]]:
                 "kernel": kernel,
                 "cause": cause,
                 "x": f"{spell(x)} {dtype_name(x.dtype)}",
-                "expected": _spelled(right if isinstance(got, tuple) else right[0]),
-                "got": _spelled(got),
-                "model": _spelled(model),
+                "expected": spell_result(right if isinstance(got, tuple) else right[0]),
+                "got": spell_result(got),
+                "model": spell_result(model),
             }
         )
     return rows
@@ -89,6 +89,6 @@ def logits(where: torch.device) -> list[dict[str, Any]]:
     return rows
 
 
-def _spelled(result: Any) -> str:
+def spell_result(result: Any) -> str:
     parts = result if isinstance(result, tuple) else (result,)
     return " at ".join(spell(bits_of(part)[0].cpu().view(part.dtype)) for part in parts)
