@@ -11,28 +11,29 @@ from tests.inputs import KINDS, make
 from tests.oracle import assert_topk, check
 from topklab.core.device import device_of
 from topklab.core.problem import describe
-from topklab.kernels.sieve.plan import Columns, LargeK, LongRows, ShortRows, Sieve
+from topklab.kernels.sieve.shapes import Columns, LargeK, LongRows, ShortRows, Sieve
 from topklab.kernels.sieve.records import Survivors
 from topklab.kernels.sieve.variants import SIEVE
 from topklab.kernels.variant import Tensors
 
 F32, BF16, F16, F64, U8 = torch.float32, torch.bfloat16, torch.float16, torch.float64, torch.uint8
-MERGE = Sieve(64, 4, 3, 20)
+MERGE = Sieve(64, 256, 3, 20)
 CASES = {  # name: plan, n, k, dtype, largest, dim
     "short": (ShortRows(8, 32, 2), 252, 8, F32, True, 1),
     "short_packed": (ShortRows(4, 32, 2), 128, 7, BF16, False, 1),
     "short_strided_whole": (ShortRows(2, 4, 4), 7, 7, F64, True, 0),
-    "long": (LongRows(Sieve(64, 8, 7, 30)), 5003, 100, F32, True, 1),
-    "long_bound_too_high": (LongRows(Sieve(64, 8, 7, 2)), 5003, 100, F32, True, 1),
-    "long_no_bound": (LongRows(Sieve(64, 8, 0, 0)), 5003, 384, F32, True, 1),
-    "long_bytes": (LongRows(Sieve(64, 8, 7, 30)), 5003, 100, U8, False, 1),
-    "long_strided": (LongRows(Sieve(32, 4, 9, 10, in_flight=8)), 1500, 10, F16, True, 0),
-    "cluster": (LongRows(Sieve(64, 8, 21, 18, cluster=4, prefetch_lines=2)), 9001, 20, BF16, True, 1),
-    "cluster_bound_too_high": (LongRows(Sieve(64, 8, 3, 1, cluster=2)), 6001, 50, BF16, True, 1),
-    "parts": (LongRows(Sieve(64, 4, 5, 20), 9, MERGE), 9001, 40, F64, False, 1),
+    "long": (LongRows(Sieve(64, 512, 7, 30)), 5003, 100, F32, True, 1),
+    "long_bound_too_high": (LongRows(Sieve(64, 512, 7, 2)), 5003, 100, F32, True, 1),
+    "long_overflow": (LongRows(Sieve(64, 512, 0, 0)), 5003, 384, F32, True, 1),
+    "long_bytes": (LongRows(Sieve(64, 512, 7, 30)), 5003, 100, U8, False, 1),
+    "long_strided": (LongRows(Sieve(32, 128, 9, 10)), 1500, 10, F16, True, 0),
+    "cluster": (LongRows(Sieve(64, 512, 21, 18, cluster=4, prefetch_tiles=2)), 9001, 20, BF16, True, 1),
+    "cluster_bound_too_high": (LongRows(Sieve(64, 512, 3, 1, cluster=2)), 6001, 50, BF16, True, 1),
+    "cluster_overflow": (LongRows(Sieve(64, 100, 0, 0, cluster=2)), 3001, 50, BF16, True, 1),
+    "parts": (LongRows(Sieve(64, 256, 5, 20), 9, MERGE), 9001, 40, F64, False, 1),
     "columns": (Columns(4), 700, 8, F32, True, 0),
     "columns_parts": (Columns(4, 7, MERGE), 1500, 31, F32, True, 0),
-    "large_k": (LargeK(3, 2, 8000, 9, 480), 20001, 4200, F32, True, 1),
+    "large_k": (LargeK(3, 2, 12000, 17, 300), 20001, 4200, F32, True, 1),
     "large_k_bound_too_high": (LargeK(3, 2, 8000, 7, 5), 9001, 2100, F32, True, 1),
     "large_k_overflow": (LargeK(3, 2, 300, 7, 400), 9001, 300, F32, True, 1),
     "large_k_no_bound": (LargeK(1, 1, 2500, 0, 0), 2500, 2500, F64, False, 1),
@@ -74,21 +75,11 @@ def test_kernel_trace_equals_the_models(where, name):
         assert SIEVE.trace(problem, plan, tensors) == list(model.steps)
 
 
-@pytest.mark.parametrize(
-    ("name", "overflows", "rereads"),
-    [
-        ("long", False, False),
-        ("long_bound_too_high", False, True),
-        ("long_no_bound", True, False),
-        ("large_k", False, False),
-        ("large_k_bound_too_high", False, True),
-        ("large_k_overflow", True, True),
-    ],
-)
-def test_the_forced_plans_take_the_paths_they_are_named_for(name, overflows, rereads):
+@pytest.mark.parametrize("name", CASES)
+def test_the_forced_plans_take_the_paths_they_are_named_for(name):
     plan, x, k, dim, largest, _ = case_on("cpu", name)
     on_normal_data = topklab.trace(x, k, dim, largest, plan=plan).of(Survivors)[0]
-    assert (on_normal_data.count is None, on_normal_data.reread) == (overflows, rereads)
+    assert on_normal_data.reread == name.endswith(("too_high", "overflow"))
 
 
 def test_one_tie_at_the_bound_is_kept_wherever_it_lies(where):

@@ -11,7 +11,7 @@ from tests.inputs import make
 from topklab.core.device import A100, H100, L4
 from topklab.core.keys import DTYPES
 from topklab.kernels.sieve.launch import program
-from topklab.kernels.sieve.plan import Columns, LargeK, LongRows, ShortRows
+from topklab.kernels.sieve.shapes import Columns, LargeK, LongRows, ShortRows
 from topklab.kernels.sieve.records import Bound, Ranking, Survivors
 from topklab.kernels.sieve.variants import SIEVE
 
@@ -61,7 +61,7 @@ def test_each_regime_has_its_family(problem, family):
 )
 def test_the_guess_holds_on_common_data(kind, n, k):
     trace = topklab.trace(make(kind, (3, n)), k)
-    assert all(step.count is not None and step.count >= k and not step.reread for step in trace.of(Survivors))
+    assert all(step.count >= k and not step.reread for step in trace.of(Survivors))
 
 
 def test_the_records_of_a_small_example():

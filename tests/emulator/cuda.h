@@ -12,6 +12,9 @@
 #define __grid_constant__
 #define __shared__ static  // right only without clusters: a cluster's kernel must use dynamic_shared()
 
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
 struct alignas(16) uint4 {
   unsigned x, y, z, w;
 };
@@ -91,10 +94,12 @@ template <typename T> T __ldg(const T* at) {
   return *at;
 }
 #define __ldcs __ldg
+#define __ldca __ldg
 #define __ldcg __ldg
 
 #define fminf emulator::minimum  // the C library's returns a signalling NaN
 #define fmin emulator::minimum
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) { return ((unsigned long long)high << 32 | low) << by >> 32; }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }

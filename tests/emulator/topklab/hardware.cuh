@@ -9,6 +9,25 @@ T& dynamic_shared() {
 }
 inline float max_or_nan(float a, float b) { return a != a || b != b ? NAN : fmaxf(a, b); }
 inline float half_to_float(u16 bits) { return bit_cast<_Float16>(bits); }
+inline u32 sum_bits(float a, float b) { return a + b != a + b ? 0x7fffffff : bit_cast<u32>(a + b); }
+template <bool HALF, typename Operation>
+u32 on_halves(u32 a, u32 b, u32 c, Operation operation) {
+  u32 result = 0;
+  for (const int shift : {0, 16}) {
+    const auto half = [&](u32 x) { return HALF ? half_to_float(x >> shift) : bit_cast<float>(x >> shift << 16); };
+    const float x = operation(half(a), half(b), half(c));  // bf16 is cut off, not rounded: callers use signs only
+    result |= (x != x ? 0x7fff : HALF ? bit_cast<u16>(_Float16(x)) : bit_cast<u32>(x) >> 16) << shift;
+  }
+  return result;
+}
+template <bool HALF>
+u32 pair_multiply_add(u32 a, u32 b, u32 c) {
+  return on_halves<HALF>(a, b, c, [](float x, float y, float z) { return x * y + z; });
+}
+template <bool HALF, bool HIGHER>
+u32 pair_extreme(u32 a, u32 b) {
+  return on_halves<HALF>(a, b, 0, [](float x, float y, float) { return HIGHER ? max_or_nan(x, y) : fminf(x, y); });
+}
 inline void prefetch_line(const void*) {}
 inline void await_previous_kernel() {}
 inline void admit_next_kernel() {}

@@ -8,6 +8,9 @@
 constexpr int WARPS = PLAN_WARPS, THREADS = WARPS * WARP, IN_FLIGHT = sizeof(Bits) == 8 ? 8 : 16;
 constexpr int SLOTS_EACH = 8, SLOTS = WARPS * SLOTS_EACH;  // a team of WARPS lanes sorts one list
 
+using Batch = Vector<Bits, IN_FLIGHT>;  // a thread's elements at start + j * step
+using QuickTest = Cut<Ordering>;
+
 struct Settings {
   Entry* candidates;  // k per row and part, if there are several parts
   TraceRecord* trace;
@@ -35,14 +38,14 @@ TOPKLAB_DEVICE void keep_best(Shared& shared, u32 k) {
   __syncthreads();
 }
 
-// items[number], without the local memory that a run-time index would cost.
-template <int COUNT>
-TOPKLAB_DEVICE Bits pick(const Bits* items, u32 number) {
+// batch[number], without the local memory that a run-time index would cost.
+template <int COUNT = IN_FLIGHT / Batch::PER_PART>
+TOPKLAB_DEVICE Batch::Part pick(const Batch::Part* parts, u32 number) {
   if constexpr (COUNT == 1) {
-    return items[0];
+    return parts[0] >> number % Batch::PER_PART * BITS<Bits>;
   } else {
-    const Bits low = pick<COUNT / 2>(items, number), high = pick<COUNT / 2>(items + COUNT / 2, number);
-    return number & COUNT / 2 ? high : low;
+    const Batch::Part low = pick<COUNT / 2>(parts, number), high = pick<COUNT / 2>(parts + COUNT / 2, number);
+    return number & COUNT / 2 * Batch::PER_PART ? high : low;
   }
 }
 
@@ -71,18 +74,40 @@ TOPKLAB_DEVICE Entry certain_bound(Shared& shared, const RowElements& row, u32 s
   return bound;
 }
 
+TOPKLAB_DEVICE Batch load_batch(const RowElements& row, u32 start, u32 step, u32 real) {
+  Bits loaded[IN_FLIGHT];
+  const Bits* at = row.address(start);
+  if (__all_sync(ALL_LANES, real == IN_FLIGHT)) {
+#pragma unroll
+    for (int j = 0; j < IN_FLIGHT; ++j, at += row.offset(step)) loaded[j] = __ldcs(at);
+  } else {
+#pragma unroll
+    for (int j = 0; j < IN_FLIGHT; ++j, at += row.offset(step)) loaded[j] = j < real ? __ldcs(at) : 0;
+  }
+  Batch batch = {};
+#pragma unroll
+  for (int j = 0; j < IN_FLIGHT; ++j) batch.set(j, loaded[j]);
+  return batch;
+}
+
+// How many of a batch's positions lie before `end`.
+TOPKLAB_DEVICE u32 positions_before(u32 end, u32 start, u32 step) {
+  if (start + (IN_FLIGHT - 1) * step < end) return IN_FLIGHT;
+  return start < end ? (end - start + step - 1) / step : 0;
+}
+
 // Append the pending elements of a batch to the lane's list, and return those that found no room.
-TOPKLAB_DEVICE u32 append(Shared& shared, const RowElements& row, const Bits* loaded, u32 pending, u32 start, u32 step,
+TOPKLAB_DEVICE u32 append(Shared& shared, const RowElements& row, const Batch& batch, u32 pending, u32 start, u32 step,
                           Entry bound) {
   while (pending) {
-    const u32 j = bit_width(pending) - 1;
-    const Entry entry = row.entry(row.key(pick<IN_FLIGHT>(loaded, j)), start + j * step);
+    const u32 bit = bit_width(pending) - 1, j = QuickTest::element_of(bit);
+    const Entry entry = row.entry(row.key(pick(batch.parts, j)), start + j * step);
     if (entry >= bound) {
       const u32 slot = atomicAdd(&shared.counts[lane_id()], 1);
       if (slot >= SLOTS) break;
       shared.lists[lane_id()][slot] = entry;
     }
-    pending ^= 1u << j;
+    pending ^= 1u << bit;
   }
   return pending;
 }
@@ -95,52 +120,48 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Entry) == 8 ? 1024 
   const u32 warp = threadIdx.x / WARP, k = layout.k;
   const Codec codec(settings.index_bits);
   await_previous_kernel();
-  if (PLAN_ADMIT == 1) admit_next_kernel();
-  const Row<Bits> row(tensors, layout, lesser(number, layout.rows - 1));
-  const Part part(__reduce_max_sync(ALL_LANES, u32(row.length)), part_number, settings.parts);
-  RowElements elements = elements_of(row, layout, part, codec);
-  elements.length = number < layout.rows ? greater(0ll, lesser(part.length, row.length - part.first)) : 0;
+  const InputRow row(tensors, layout, lesser(number, layout.rows - 1));
+  // The lanes move in step, so the work is laid out for the longest row.
+  RowElements elements = elements_of(row, layout, codec);
+  elements.length = __reduce_max_sync(ALL_LANES, u32(row.length));
+  elements = part_of(elements, part_number, settings.parts);
+  const u32 span = elements.length;
+  elements.length = greater(0ll, lesser(i64(span), row.length - i64(elements.first)));
 
-  Entry bound = certain_bound(shared, elements, part.length, k);
+  Entry bound = certain_bound(shared, elements, span, k);
   if (TRACED && warp == 0 && number < layout.rows) {
-    TraceRecord& record = settings.trace[number * settings.parts + part_number];
-    record.set_bound(bound, codec), record.survivors = 0;
+    u32 reaching = 0;
     for (u32 position = 0; position < elements.length; ++position)
-      record.survivors += elements.entry(elements.key(*elements.address(position)), position) >= bound;
+      reaching += elements.entry(elements.key(*elements.address(position)), position) >= bound;
+    settings.trace[number * settings.parts + part_number] = TraceRecord::of(bound, codec, reaching);
   }
 
-  const u32 batches = (u32(part.length) + WARPS * IN_FLIGHT - 1) / (WARPS * IN_FLIGHT), step = batches * WARPS;
+  const u32 batches = (span + WARPS * IN_FLIGHT - 1) / (WARPS * IN_FLIGHT), step = batches * WARPS;
+  QuickTest with_ties = elements.cut_with_ties(bound);
   for (u32 start = warp * batches; start < (warp + 1) * batches; ++start) {
-    Bits loaded[IN_FLIGHT];
-    const Bits* at = elements.address(start);
-#pragma unroll
-    for (int j = 0; j < IN_FLIGHT; ++j, at += step * elements.stride)
-      loaded[j] = start + j * step < elements.length ? __ldcs(at) : 0;
-#if PLAN_PREFETCH
-    if (const u32 ahead = start + 1 + lane_id() * step; lane_id() < IN_FLIGHT && ahead < elements.length)
+    const u32 real = positions_before(elements.length, start, step);
+    const Batch batch = load_batch(elements, start, step, real);
+    if (const u32 ahead = start + 1 + lane_id() * step;
+        PLAN_PREFETCH && lane_id() < IN_FLIGHT && ahead < elements.length)
       prefetch_line(elements.address(ahead));
-#endif
-    const Value with_ties = elements.cut_with_ties(bound), without_ties = elements.cut_without_ties(bound);
-    const u32 ties_end = elements.ties_end(bound);
-    u32 pending = 0;
-#pragma unroll
-    for (int j = 0; j < IN_FLIGHT; ++j) {
-      const u32 position = start + j * step;
-      if (elements.may_reach(loaded[j], position < ties_end ? with_ties : without_ties) && position < elements.length)
-        pending |= 1u << j;
-    }
-    while (__syncthreads_or(pending = append(shared, elements, loaded, pending, start, step, bound))) {
+    u32 pending = with_ties.passing(batch) & QuickTest::first_elements(real);
+    if (__popc(pending) > 4)  // many of them may be ties that come too late to win
+      pending &= elements.cut_without_ties(bound).passing(batch) |
+                 QuickTest::first_elements(positions_before(elements.ties_end(bound), start, step));
+    while (__syncthreads_or(pending = append(shared, elements, batch, pending, start, step, bound))) {
       keep_best(shared, k);
-      bound = greater(bound, kth_best(shared, k));
+      bound = greater(bound, kth_best(shared, k)), with_ties = elements.cut_with_ties(bound);
       __syncthreads();
     }
   }
 
+  admit_next_kernel();
   keep_best(shared, k);
   if (number >= layout.rows) return;
+  const Output output(tensors, layout, row, codec);
   for (u32 rank = warp; rank < k; rank += WARPS) {
     const Entry entry = shared.lists[lane_id()][rank];
     if (settings.parts > 1) settings.candidates[(number * settings.parts + part_number) * k + rank] = entry;
-    else write_entry(tensors, layout, row, codec, rank, entry);
+    else output.write(rank, entry);
   }
 }

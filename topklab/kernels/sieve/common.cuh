@@ -6,29 +6,48 @@
 using namespace topklab;
 
 constexpr bool STRIDED = PLAN_STRIDED, TRACED = PLAN_TRACED;
+constexpr bool PLAIN = PLAN_PLAIN;  // rows are flat, of full length and of unit stride
 using Ordering = Order<PLAN_FORMAT, PLAN_LARGEST>;
 using Bits = Ordering::Bits;
 using Key = Ordering::Key;
-using Value = Ordering::Value;
 using Entry = PLAN_ENTRY;
 using Codec = Entries<Entry, BITS<Bits>>;
 using Index = Codec::Index;
+using InputRow = Row<Bits, PLAIN, !PLAIN>;
 using RowElements = Elements<Ordering, Codec, STRIDED>;
 
-TOPKLAB_DEVICE RowElements elements_of(const Row<Bits>& row, const Layout& layout, Part part, Codec codec) {
-  return {row.input + part.first * layout.axis_stride, layout.axis_stride, Index(part.first), Index(part.length),
-          codec};
+TOPKLAB_DEVICE RowElements elements_of(const InputRow& row, const Layout& layout, Codec codec) {
+  return {row.input, layout.axis_stride, 0, Index(row.length), codec};
 }
 
-// Write a winner, or for entry 0 an empty slot. Only zeros and NaNs need their bits fetched again.
-TOPKLAB_DEVICE void write_entry(const Tensors& tensors, const Layout& layout, const Row<Bits>& row, Codec codec,
-                                i64 rank, Entry entry) {
-  const Key key = codec.key(entry);
-  const Index index = codec.index(entry);
-  Bits bits = entry ? Ordering::bits(key) : Ordering::filler();
-  if (entry && !Ordering::key_keeps_bits(key)) bits = row.input[index * layout.axis_stride];
-  row.write(tensors, layout, rank, bits, entry ? i64(index) : -1);
-}
+// Writes a row's winners.
+class Output {
+  const RowElements row;
+  Bits* const values;
+  u32* const indices;  // int64 ones take two words
+  const bool wide;
+  const If<PLAIN, u32, i64> stride;
+
+ public:
+  TOPKLAB_DEVICE Output(const Tensors& tensors, const Layout& layout, const InputRow& row, Codec codec)
+      : row(elements_of(row, layout, codec)),
+        values((Bits*)tensors.values + row.out),
+        indices((u32*)tensors.indices + (row.out << layout.wide_indices)),
+        wide(layout.wide_indices),
+        stride(PLAIN ? 1 : layout.out_axis_stride) {}
+
+  // Entry 0, which only a ragged row has, makes an empty slot. Zeros and NaNs need their bits fetched again.
+  TOPKLAB_DEVICE void write(Index rank, Entry entry) const {
+    const bool real = PLAIN || entry;
+    const Key key = Codec::key(entry);
+    const i64 index = real ? i64(row.codec.index(entry)) : -1;
+    Bits bits = real ? Ordering::bits(key) : Ordering::filler();
+    if (real && !Ordering::key_keeps_bits(key)) bits = *row.address(index);
+    values[rank * stride] = bits;
+    if (wide) ((i64*)indices)[rank * stride] = index;
+    else indices[rank * stride] = index;
+  }
+};
 
 // One per row and part, as tracing.py reads it.
 struct TraceRecord {
@@ -37,7 +56,7 @@ struct TraceRecord {
   u64 survivors;
 
   static constexpr i64 ALL_TIES = -1, NO_KEY = -2;
-  TOPKLAB_DEVICE void set_bound(Entry bound, Codec codec) {
-    key = codec.key(bound), index = bound == NO_BOUND ? NO_KEY : i64(codec.index(bound));
+  static TOPKLAB_DEVICE TraceRecord of(Entry bound, Codec codec, u64 survivors) {
+    return {codec.key(bound), bound == NO_BOUND ? NO_KEY : i64(codec.index(bound)), survivors};
   }
 };

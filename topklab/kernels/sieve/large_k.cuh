@@ -11,8 +11,8 @@ constexpr int DIGIT_BITS = 11, BINS = 1 << DIGIT_BITS;
 struct RowState {   // launch.py allots (BINS + 16) indices for it
   Entry bound;      // the guess
   Entry threshold;  // the known leading bits of the k-th entry; once `settled`, exactly the winners reach it
-  Index reserved, filled;
-  Index missing;  // winners yet to find among the entries that share those bits
+  Index survivors;  // offered, which may be more than the buffer holds
+  Index missing;    // winners yet to find among the entries that share those bits
   Index gathered;
   u32 settled, finished_blocks;
   Index histogram[BINS];
@@ -34,7 +34,7 @@ struct Settings {
 // What every kernel starts from: its block's row, and its part of that row's work.
 struct Job {
   u32 number, part;
-  Row<Bits> row;
+  InputRow row;
   Codec codec;
   i64 winners;  // k, or fewer in a short row
 
@@ -48,6 +48,6 @@ struct Job {
 
 TOPKLAB_DEVICE Job begin(const Tensors& tensors, const Layout& layout, const Settings& settings) {
   await_previous_kernel();
-  if (PLAN_ADMIT == 1) admit_next_kernel();
+  admit_next_kernel();
   return Job(tensors, layout, settings);
 }

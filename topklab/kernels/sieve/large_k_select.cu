@@ -3,13 +3,14 @@
 #include "topklab/bound.cuh"
 #include "topklab/filter.cuh"
 
-constexpr int GUESS_THREADS = 1024, THREADS = 256, IN_FLIGHT = 8;
+constexpr int GUESS_THREADS = 512, THREADS = 256, IN_FLIGHT = 8;
 
 // Take the sample, and clear the row's state.
 TOPKLAB_DEVICE void guess(const Tensors& tensors, const Layout& layout, const Settings& settings) {
   struct Shared {
-    Ranking<Entry, GUESS_THREADS, 4> ranking;
-    Entry result;
+    Ranking<Entry, GUESS_THREADS> ranking;
+    Ranking<Entry, GUESS_THREADS>::Scratch scratch;
+    Entry entries[GUESS_THREADS], result;
   };
   const Job job = begin(tensors, layout, settings);
   RowState& state = settings.states[job.number];
@@ -17,56 +18,43 @@ TOPKLAB_DEVICE void guess(const Tensors& tensors, const Layout& layout, const Se
   Entry bound = NO_BOUND;
   if (settings.sample_every) {
     Shared& shared = dynamic_shared<Shared>();
-    const RowElements row = elements_of(job.row, layout, Part(job.row.length, 0, 1), job.codec);
-    const Entry best = best_of_sample<GUESS_THREADS>(row, settings.sample_every, [] {});
-    bound = bound_from_sample(shared.ranking, best, settings.sample_rank, shared.result);
+    const RowElements row = elements_of(job.row, layout, job.codec);
+    const Entry best = Sample<RowElements, GUESS_THREADS>(row, settings.sample_every).best();
+    bound =
+        bound_from_sample(shared.ranking, shared.scratch, shared.entries, shared.result, best, settings.sample_rank);
   }
   if (threadIdx.x != 0) return;
   state.bound = bound, state.threshold = 0, state.missing = job.winners, state.settled = job.winners == job.row.length;
-  state.reserved = state.gathered = state.finished_blocks = 0;
-  if (TRACED)
-    settings.trace[job.number].set_bound(bound, job.codec), settings.trace[job.number].survivors = job.row.length;
+  state.survivors = state.gathered = state.finished_blocks = 0;
 }
 
+// The blocks take a row's tiles in turn, 2^30 elements at a time, so that they share its survivors however they lie.
 TOPKLAB_DEVICE void filter(const Tensors& tensors, const Layout& layout, const Settings& settings) {
-  __shared__ Queue<RowElements> queues[THREADS / WARP];
+  constexpr Index MOST = 1 << 30;
+  __shared__ Filter<RowElements>::Queue queues[THREADS / WARP];
   const Job job = begin(tensors, layout, settings);
   RowState& state = settings.states[job.number];
-  const RowElements part = elements_of(job.row, layout, Part(job.row.length, job.part, settings.parts), job.codec);
-  const Survivors<Entry, Index> survivors{settings.survivors + job.number * settings.capacity, &state.reserved,
-                                          &state.filled, Index(settings.capacity)};
-  Filter<RowElements, 4> filter(part, queues, 0, 1, THREADS);
-  if (threadIdx.x < WARP) filter.offer_edges(state.bound, survivors);
-  filter.run(state.bound, survivors);
-}
-
-// Call `take` with IN_FLIGHT entries per lane at a time, 0 past the end, for all of the segment.
-template <typename Segment, typename Take>
-TOPKLAB_DEVICE void for_entries(const Segment& segment, Take take) {
-  for (u32 first = threadIdx.x; first - lane_id() < segment.length; first += THREADS * IN_FLIGHT) {
-    typename Segment::Bits loaded[IN_FLIGHT];
-    Entry entries[IN_FLIGHT];
-#pragma unroll
-    for (int j = 0; j < IN_FLIGHT; ++j)
-      if (first + j * THREADS < segment.length) loaded[j] = *segment.address(first + j * THREADS);
-#pragma unroll
-    for (int j = 0; j < IN_FLIGHT; ++j)
-      entries[j] =
-          first + j * THREADS < segment.length ? segment.entry(segment.key(loaded[j]), first + j * THREADS) : 0;
-    take(entries);
+  const RowElements row = elements_of(job.row, layout, job.codec);
+  Entry* const survivors = settings.survivors + job.number * settings.capacity;
+  const u32 warp = warp_id();
+  for (Index first = 0; first < row.length; first += MOST) {
+    const RowElements stretch = row.slice(first, lesser(MOST, row.length - first));
+    Filter<RowElements>(stretch, queues[warp], job.part * (THREADS / WARP) + warp, settings.parts * (THREADS / WARP))
+        .run(state.bound, [&](Entry entry) {
+          if (const Index slot = atomicAdd(&state.survivors, 1); slot < settings.capacity) survivors[slot] = entry;
+        });
   }
 }
 
-// The same for the block's part of the survivors, if they are complete and hold every winner; else of the row.
+// Call `take` with the block's part of the survivors, if they are complete and hold every winner; else of the row.
 template <typename Take>
 TOPKLAB_DEVICE void for_contenders(const Job& job, const Layout& layout, const Settings& settings, Take take) {
-  const i64 count = settings.states[job.number].reserved;
+  const i64 count = settings.states[job.number].survivors;
   if (count >= job.winners && count <= settings.capacity) {
-    const Part part(count, job.part, settings.parts);
-    for_entries(Candidates<Entry>{settings.survivors + job.number * settings.capacity + part.first, u32(part.length)},
-                take);
+    const Candidates<Entry> survivors{settings.survivors + job.number * settings.capacity, u32(count)};
+    for_entries<THREADS, IN_FLIGHT>(part_of(survivors, job.part, settings.parts), take);
   } else {
-    for_entries(elements_of(job.row, layout, Part(job.row.length, job.part, settings.parts), job.codec), take);
+    for_entries<THREADS, IN_FLIGHT>(part_of(elements_of(job.row, layout, job.codec), job.part, settings.parts), take);
   }
 }
 
@@ -124,8 +112,9 @@ TOPKLAB_DEVICE void gather(const Tensors& tensors, const Layout& layout, const S
   const Job job = begin(tensors, layout, settings);
   RowState& state = settings.states[job.number];
   const Entry threshold = greater(state.threshold, Entry(NO_BOUND));
+  const Output output(tensors, layout, job.row, job.codec);
   const auto put = [&](i64 slot, Entry entry) {
-    if (settings.last) write_entry(tensors, layout, job.row, job.codec, slot, entry);
+    if (settings.last) output.write(slot, entry);
     else settings.winners[job.number * layout.k + slot] = entry;
   };
   for_contenders(job, layout, settings, [&](const Entry(&entries)[IN_FLIGHT]) {
@@ -139,9 +128,10 @@ TOPKLAB_DEVICE void gather(const Tensors& tensors, const Layout& layout, const S
       if (entries[j] >= threshold) put(slot + __popc(hits[j] & lanes_below()), entries[j]);
   });
   for (i64 slot = job.winners + job.part * THREADS + threadIdx.x; slot < layout.k; slot += settings.parts * THREADS)
-    write_entry(tensors, layout, job.row, job.codec, slot, 0);
-  if (TRACED && settings.sample_every && job.part == 0 && threadIdx.x == 0)
-    settings.trace[job.number].survivors = state.reserved;
+    output.write(slot, 0);
+  if (TRACED && job.part == 0 && threadIdx.x == 0)
+    settings.trace[job.number] =
+        TraceRecord::of(state.bound, job.codec, settings.sample_every ? state.survivors : job.row.length);
 }
 
 extern "C" __global__ void __launch_bounds__(PLAN_THREADS)

@@ -2,7 +2,8 @@
 #include "large_k.cuh"
 #include "topklab/rank.cuh"
 
-constexpr int THREADS = 256, EACH = 8, TILE = THREADS * EACH;  // a block makes one tile of the output
+constexpr int THREADS = 512, EACH = sizeof(Entry) == 16 ? 4 : 8,
+              TILE = THREADS * EACH;  // a block makes one tile of the output
 
 // Runs go back and forth between the two buffers: the winners' holds them before every even merge.
 TOPKLAB_DEVICE Entry* runs_before(u32 merge, const Job& job, const Layout& layout, const Settings& settings) {
@@ -12,9 +13,10 @@ TOPKLAB_DEVICE Entry* runs_before(u32 merge, const Job& job, const Layout& layou
 TOPKLAB_DEVICE void write_tile(const Tensors& tensors, const Layout& layout, const Settings& settings, const Job& job,
                                const Entry* tile, u32 count, Entry* runs) {
   const i64 first = i64(job.part) * TILE;
+  const Output output(tensors, layout, job.row, job.codec);
 #pragma unroll 2
   for (u32 i = threadIdx.x; i < count; i += THREADS) {
-    if (settings.last) write_entry(tensors, layout, job.row, job.codec, first + i, tile[i]);
+    if (settings.last) output.write(first + i, tile[i]);
     else runs[first + i] = tile[i];
   }
 }
@@ -24,15 +26,22 @@ TOPKLAB_DEVICE u32 tile_size(const Job& job) {
 }
 
 TOPKLAB_DEVICE void sort_tiles(const Tensors& tensors, const Layout& layout, const Settings& settings) {
-  __shared__ Ranking<Entry, THREADS, EACH> ranking;
+  struct Shared {
+    Ranking<Entry, THREADS> ranking;
+    Ranking<Entry, THREADS>::Scratch scratch;
+    Entry tile[TILE];
+  };
+  Shared& shared = dynamic_shared<Shared>();
   const Job job = begin(tensors, layout, settings);
   const u32 count = tile_size(job);
   Entry* const runs = runs_before(0, job, layout, settings);
 #pragma unroll
   for (int j = 0; j < EACH; ++j)
-    if (const u32 i = j * THREADS + threadIdx.x; i < count) ranking.entries[i] = runs[i64(job.part) * TILE + i];
-  ranking.keep_greatest(count, count, true);
-  write_tile(tensors, layout, settings, job, ranking.entries, count, runs);
+    if (const u32 i = j * THREADS + threadIdx.x; i < count) shared.tile[i] = runs[i64(job.part) * TILE + i];
+  shared.ranking.survey_and_rank(shared.tile, count, 0, count, shared.scratch,
+                                 [&](u32 rank, Entry entry) { shared.tile[rank] = entry; });
+  __syncthreads();
+  write_tile(tensors, layout, settings, job, shared.tile, count, runs);
 }
 
 // How many of the `taken` greatest entries of two sorted runs come from the first. A warp searches 32 places at once.

@@ -10,7 +10,8 @@ from topklab.core.integers import ceil_div
 from topklab.core.keys import dtype_name
 from topklab.core.problem import Problem
 from topklab.kernels import layout
-from topklab.kernels.sieve.plan import (
+from topklab.kernels.sieve.shapes import (
+    GUESS_THREADS,
     WARP,
     Columns,
     LargeK,
@@ -19,7 +20,8 @@ from topklab.kernels.sieve.plan import (
     ShortRows,
     Sieve,
     entry_bytes,
-    ranking_bytes,
+    block_bytes,
+    most_capacity,
     shared_bytes,
 )
 from topklab.kernels.variant import Tensors
@@ -27,9 +29,9 @@ from topklab.runtime.launcher import Launch
 from topklab.runtime.nvrtc import CudaSource
 
 _HERE = Path(__file__).parent
-_DIGIT_BITS, _SORT_TILE = 11, 2048  # as in large_k.cuh and large_k_sort.cu
+_DIGIT_BITS, _SORT_THREADS = 11, 512  # as in large_k.cuh and large_k_sort.cu
 EARLY = True
-EXTRA = {"ADMIT": 1}
+EXTRA = {"RESIDENT": 1024, "PREFETCH": 1}
 
 
 class Stage(NamedTuple):
@@ -56,6 +58,7 @@ def program(problem: Problem, plan: Plan, traced: bool) -> Program:
             "LARGEST": problem.largest,
             "ENTRY": f"u{8 * entry_bytes(problem)}",
             "STRIDED": problem.strides.axis != 1,
+            "PLAIN": problem.inner == problem.strides.axis == problem.out_strides.axis == 1 and not problem.ragged,
             "TRACED": traced,
         }
         return CudaSource.of(
@@ -121,28 +124,28 @@ def _index_bits(problem: Problem) -> int:
 
 
 def _short_rows(problem: Problem, plan: ShortRows, source: _Source) -> Stage:
-    entry = f"u{max(32, 16 * problem.dtype.itemsize)}"
-    shape = {"TEAM": plan.team, "EACH": plan.each, "SLOTS_EACH": plan.slots_each, "WIDTH": short_vector(problem, plan)}
-    return Stage(source("short_rows", "short_rows", ENTRY=entry, **shape), ceil_div(problem.rows * plan.team, 128), 128)
+    kernel = source(
+        "short_rows",
+        "short_rows",
+        ENTRY=f"u{max(32, 16 * problem.dtype.itemsize)}",
+        TEAM=plan.team,
+        EACH=plan.each,
+        SLOTS_EACH=plan.slots_each,
+        WIDTH=short_vector(problem, plan),
+        FULL=problem.n == plan.team * plan.each and not problem.ragged,
+    )
+    return Stage(kernel, ceil_div(problem.rows * plan.team, 128), 128)
 
 
 def _long_rows(problem: Problem, sieve: Sieve, parts: int, merges: bool, source: _Source) -> Stage:
-    shape = {"THREADS": sieve.threads, "EACH": sieve.each, "IN_FLIGHT": sieve.in_flight, "CLUSTERED": sieve.cluster > 1}
+    sharing = (parts, _index_bits(problem), sieve.cluster.bit_length() - 1)
     in_order = problem.sorted and (merges or parts == 1)
     return Stage(
-        source("long_rows", "long_rows", MERGES=merges, **shape),
+        source("long_rows", "long_rows", THREADS=sieve.threads, MERGES=merges),
         problem.rows * (1 if merges else parts) * sieve.cluster,
         sieve.threads,
-        "IIIIIII",
-        (
-            parts,
-            sieve.cluster,
-            _index_bits(problem),
-            sieve.sample_every,
-            sieve.sample_rank,
-            sieve.prefetch_lines,
-            in_order,
-        ),
+        "IIIIIIII",
+        (*sharing, sieve.capacity, sieve.sample_every, sieve.sample_rank, sieve.prefetch_tiles, in_order),
         shared_bytes(problem, sieve),
         sieve.cluster,
     )
@@ -150,7 +153,7 @@ def _long_rows(problem: Problem, sieve: Sieve, parts: int, merges: bool, source:
 
 def _columns(problem: Problem, plan: Columns, source: _Source) -> Stage:
     return Stage(
-        source("columns", "columns", WARPS=plan.warps, PREFETCH=plan.prefetch, STRIDED=True),
+        source("columns", "columns", WARPS=plan.warps, STRIDED=True),
         ceil_div(problem.rows, WARP) * plan.parts,
         plan.warps * WARP,
         "II",
@@ -160,26 +163,26 @@ def _columns(problem: Problem, plan: Columns, source: _Source) -> Stage:
 
 
 def _large_k(problem: Problem, plan: LargeK, source: _Source) -> Program:
-    def stage(
-        file: str, step: str, parts: int, number: int = 0, last: bool = False, threads: int = 256, shared: int = 0
-    ) -> Stage:
+    def stage(step: str, parts: int, number: int = 0, last: bool = False, shared: int = 0) -> Stage:
+        sorts = step in ("sort_tiles", "merge_runs")
+        threads = _SORT_THREADS if sorts else GUESS_THREADS if step == "guess" else 256
         name = f"large_k_{step}"
+        kernel = source("large_k_sort" if sorts else "large_k_select", name, KERNEL=name, STEP=step, THREADS=threads)
         settings = (plan.capacity, _index_bits(problem), plan.sample_every, plan.sample_rank, parts, number, last)
-        kernel = source(f"large_k_{file}", name, KERNEL=name, STEP=step, THREADS=threads)
         return Stage(kernel, problem.rows * parts, threads, "qIIIIII", settings, shared)
 
-    entry, tiles = entry_bytes(problem), ceil_div(problem.k, _SORT_TILE)
-    key_bits = 8 * problem.dtype.itemsize
-    digits = ceil_div(key_bits + _index_bits(problem), _DIGIT_BITS)
+    entry, tile = entry_bytes(problem), most_capacity(problem, _SORT_THREADS)
+    digits = ceil_div(8 * problem.dtype.itemsize + _index_bits(problem), _DIGIT_BITS)
+    tiles = ceil_div(problem.k, tile)
     merges = (tiles - 1).bit_length()
-    stages = [stage("select", "guess", 1, threads=1024, shared=ranking_bytes(problem, 4096))]
+    stages = [stage("guess", 1, shared=block_bytes(problem, GUESS_THREADS, GUESS_THREADS))]
     if plan.sample_every:
-        stages.append(stage("select", "filter", plan.parts))
-    stages += [stage("select", "narrow", plan.select_parts, digit) for digit in range(digits)]
-    stages.append(stage("select", "gather", plan.select_parts, last=not problem.sorted))
+        stages.append(stage("filter", plan.parts))
+    stages += [stage("narrow", plan.select_parts, digit) for digit in range(digits)]
+    stages.append(stage("gather", plan.select_parts, last=not problem.sorted))
     if problem.sorted:
-        stages.append(stage("sort", "sort_tiles", tiles, last=merges == 0))
-        stages += [stage("sort", "merge_runs", tiles, merge, merge == merges - 1) for merge in range(merges)]
+        stages.append(stage("sort_tiles", tiles, last=merges == 0, shared=block_bytes(problem, _SORT_THREADS, tile)))
+        stages += [stage("merge_runs", tiles, merge, merge == merges - 1) for merge in range(merges)]
     state = ((1 << _DIGIT_BITS) + 16) * entry // 2
     per_row = (state, plan.capacity * entry, problem.k * entry * problem.sorted)
     return Program(stages, tuple(problem.rows * size for size in per_row))

@@ -5,14 +5,16 @@ from typing import Any
 
 from topklab.core.device import Device
 from topklab.core.problem import Problem
-from topklab.kernels.sieve.plan import (
+from topklab.kernels.sieve.sampling import MOST_STEP
+from topklab.kernels.sieve.shapes import (
+    GUESS_THREADS,
     MOST_PART,
     Columns,
     LargeK,
     LongRows,
     ShortRows,
     Sieve,
-    least_capacity,
+    most_capacity,
     part_length,
     shared_bytes,
 )
@@ -30,7 +32,10 @@ def _rules(problem: Problem, plan: Any, device: Device) -> _Rules:
     """Each rule may assume that those before it hold."""
     yield isinstance(plan, ShortRows | LongRows | Columns | LargeK), f"{type(plan).__name__} is not a plan of the sieve"
     if isinstance(plan, ShortRows):
-        yield plan.team in _UP_TO_32 and plan.each in _UP_TO_32, "team and each must be powers of two up to 32"
+        yield (
+            plan.team in _UP_TO_32 and plan.each in _UP_TO_32[1:],
+            "team (from 1) and each (from 2) must be powers of two up to 32",
+        )
         yield (
             plan.slots_each in _UP_TO_32[:4] and plan.slots_each <= plan.each,
             "slots_each must be 1, 2, 4 or 8, and at most each",
@@ -43,10 +48,10 @@ def _rules(problem: Problem, plan: Any, device: Device) -> _Rules:
     if isinstance(plan, LargeK):
         yield from _parts(problem, plan.select_parts)
         yield problem.k <= plan.capacity <= problem.n, "capacity must be from k to n"
-        yield from _sample(plan.sample_every, plan.sample_rank, 1024, problem.n)
+        yield from _sample(plan.sample_every, plan.sample_rank, GUESS_THREADS)
         return
     if isinstance(plan, LongRows):
-        yield from _sieve(problem, plan.sieve, device, min(problem.n, part_length(problem.n, plan.parts)), False)
+        yield from _sieve(problem, plan.sieve, device, min(problem.n, part_length(problem.n, plan.parts)))
     else:
         yield plan.warps in (4, 8, 16, 32), "warps must be 4, 8, 16 or 32"
         yield problem.k < plan.slots, "k must be below 8 * warps"
@@ -55,34 +60,25 @@ def _rules(problem: Problem, plan: Any, device: Device) -> _Rules:
     yield (plan.merge is None) == (plan.parts == 1), "merge must be given if there are several parts, and only then"
     if plan.merge:
         yield plan.parts * problem.k <= MOST_PART, "there must be at most 2^30 candidates per row"
-        yield from _sieve(problem, plan.merge, device, plan.parts * problem.k, True)
+        yield from _sieve(problem, plan.merge, device, plan.parts * problem.k)
 
 
 def _parts(problem: Problem, parts: int) -> _Rules:
-    yield (
-        1 <= parts <= 1 << 20 and problem.rows * parts < 1 << 27,
-        "parts must be from 1 to 2^20, and under 2^27 in all",
-    )
+    yield 1 <= parts <= 1 << 16 and problem.rows * parts < 1 << 31, "parts must be from 1 to 2^16, under 2^31 in all"
     yield part_length(problem.n, parts) <= MOST_PART, "a part must be at most 2^30 long"
 
 
-def _sample(every: int, rank: int, threads: int, length: int) -> _Rules:
-    yield 0 <= every <= max(1, length // threads), "sample_every must be from 0 to the elements per thread"
-    yield not every or 1 <= rank <= threads, "sample_rank must be from 1 to the thread count"
+def _sample(every: int, rank: int, threads: int) -> _Rules:
+    yield 0 <= every * threads <= MOST_STEP, "sample_every must be from 0 to 2^26 / threads"
+    yield 0 <= rank <= threads and (rank > 0 or every == 0), "sample_rank must be from 1 to the thread count"
 
 
-def _sieve(problem: Problem, sieve: Sieve, device: Device, length: int, merges: bool) -> _Rules:
+def _sieve(problem: Problem, sieve: Sieve, device: Device, length: int) -> _Rules:
     yield sieve.threads in (32, 64, 128, 256, 512, 1024), "threads must be a power of two from 32 to 1024"
-    yield sieve.each in (4, 8), "each must be 4 or 8"
-    yield (
-        1 <= sieve.in_flight <= 16 and 0 <= sieve.prefetch_lines < 1 << 16,
-        "in_flight must be from 1 to 16, and prefetch_lines from 0 to 65535",
-    )
-    yield (
-        sieve.cluster in ((1, 2, 4, 8, 16) if device.has_clusters else (1,)),
-        f"{device.name} has no cluster of {sieve.cluster}",
-    )
-    least = least_capacity(problem, length, merges)
-    yield sieve.capacity >= least, f"threads * each must be at least {least}"
+    clusters = (1, 2, 4, 8, 16) if device.has_clusters else (1,)
+    yield sieve.cluster in clusters, f"cluster must be one of {clusters} on {device.name}"
+    yield 0 <= sieve.prefetch_tiles <= 1024, "prefetch_tiles must be from 0 to 1024"
+    least, most = problem.k + (length > problem.k), most_capacity(problem, sieve.threads)
+    yield least <= sieve.capacity <= most, f"capacity must be from {least} to {most}"
     yield shared_bytes(problem, sieve) <= device.shared_per_block, "its buffer does not fit in shared memory"
-    yield from _sample(sieve.sample_every, sieve.sample_rank, sieve.threads, length)
+    yield from _sample(sieve.sample_every, sieve.sample_rank, sieve.threads)

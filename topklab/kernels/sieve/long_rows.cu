@@ -1,113 +1,116 @@
 // Long rows: a block or a cluster guesses a bound, filters the row in one read, and ranks the survivors.
 //
-// A guess that is too low fills the buffer: it is cut down to the k best, the bound rises, and the read goes on.
-// A guess that is too high leaves fewer than k: the row is read once more, without one. So two reads are the most.
+// If fewer than k survive, or more than the buffer holds, the row is read once more with a bound that rises as it
+// goes. So two reads are the most.
 //
 // A very long row is cut into parts that each leave k candidates; a second launch, with MERGES, chooses among those.
-#include "common.cuh"
+#include "buffer.cuh"
 #include "topklab/bound.cuh"
-#include "topklab/filter.cuh"
-
-constexpr int THREADS = PLAN_THREADS;
-constexpr bool CLUSTERED = PLAN_CLUSTERED, MERGES = PLAN_MERGES;
-using Segment = If<MERGES, Candidates<Entry>, RowElements>;
-using Buffer = Ranking<Entry, THREADS, PLAN_EACH>;
 
 struct Settings {
   Entry* candidates;  // k per row and part
   TraceRecord* trace;
-  u32 parts, cluster, index_bits;
+  u32 parts, index_bits;
+  u32 cluster_bits;  // 2^this blocks share a row or part
+  u32 capacity;
   u32 sample_every;  // 0: no guess
-  u32 sample_rank, prefetch_lines, sorted;
+  u32 sample_rank, prefetch_tiles, sorted;
 };
 
-struct Shared {  // plan.py's shared_bytes is an upper bound on its size
-  Buffer buffer;
-  Queue<Segment> queues[THREADS / WARP];
-  Entry guess, raised_bound;
-  u32 reserved, filled;
-};
+TOPKLAB_DEVICE void sync_cluster() { cluster_arrive(), cluster_wait(); }
 
-// A barrier over the blocks that share the row.
-TOPKLAB_DEVICE void sync_row() {
-  if constexpr (CLUSTERED) cluster_arrive(), cluster_wait();
-  else __syncthreads();
-}
-
-// Cut a full buffer down to its k best. Rare, so kept out of line, where it takes no registers from the filter.
-__device__ __noinline__ void make_room(u32 k) {
-  Shared& shared = dynamic_shared<Shared>();
-  shared.buffer.keep_greatest(shared.filled, k, false);
-  if (threadIdx.x == 0) shared.reserved = k, shared.raised_bound = shared.buffer.entries[k - 1];
-}
-
-TOPKLAB_DEVICE Segment segment_of(const Row<Bits>& row, const Layout& layout, const Settings& settings, u32 number,
+TOPKLAB_DEVICE Segment segment_of(const InputRow& row, const Layout& layout, const Settings& settings, u32 number,
                                   u32 part) {
 #if PLAN_MERGES
   const u32 length = settings.parts * layout.k;
   return {settings.candidates + u64(number) * length, length};
 #else
-  return elements_of(row, layout, Part(row.length, part, settings.parts), Codec(settings.index_bits));
+  return part_of(elements_of(row, layout, Codec(settings.index_bits)), part, settings.parts);
 #endif
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
+// In a cluster's first block: copy the others' survivors behind its own. Lane b knows block b's `count`.
+TOPKLAB_DEVICE void pull_survivors(u32 count, u32 cluster_bits) {
+  Buffer& own = buffer();
+  const u32 team = THREADS >> cluster_bits, source = threadIdx.x * (1u << cluster_bits) / THREADS;
+  const u32 theirs = broadcast<WARP>(count, source), offset = broadcast<WARP>(running_sum<16>(count), source) - theirs;
+  const Entry* const entries = in_block(own.entries, source);
+  Range range;
+#pragma unroll 4
+  for (u32 i = threadIdx.x & (team - 1); i < theirs; i += team) range.include(own.entries[offset + i] = entries[i]);
+  own.ranking.prepare(range);
+}
+
+// The second read. Leaves the first block's buffer holding the winners among others, and returns how many it holds.
+// Rare, so kept out of line, where it takes no registers from the filter.
+__device__ __noinline__ u32 read_again(Segment segment, Entry bound, u32 k, u32 capacity, u32 block, u32 blocks) {
+  Buffer& own = buffer();
+  if (blocks > 1) sync_cluster();
+  else __syncthreads();
+  if (threadIdx.x == 0) own.count = 0;
+  __syncthreads();
+  bound = absorb(part_of(segment, block, blocks), bound, k, capacity);
+  if (blocks > 1) {
+    sync_cluster();
+    for (u32 other = 1; block == 0 && other < blocks; ++other)
+      bound = absorb(Candidates<Entry>{in_block(own.entries, other), *in_block(&own.count, other)}, bound, k, capacity);
+  }
+  own.ranking.survey(own.entries, own.count);
+  return own.count;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, PLAN_RESIDENT / THREADS)
     long_rows(const Tensors tensors, const Layout layout, const Settings settings) {
-  Shared& shared = dynamic_shared<Shared>();
-  // The first block of a cluster owns the buffer, and the others append to it.
-  Shared& owner = CLUSTERED ? *in_block(&shared, 0) : shared;
-  const u32 blocks = CLUSTERED ? settings.cluster : 1, block = blockIdx.x % blocks, job = blockIdx.x / blocks;
+  Buffer& own = buffer();
+  const u32 blocks = 1u << settings.cluster_bits, block = blockIdx.x & (blocks - 1),
+            job = blockIdx.x >> settings.cluster_bits;
   const bool leaves_candidates = !MERGES && settings.parts > 1;
-  const u32 number = leaves_candidates ? job / settings.parts : job, k = layout.k;
+  const u32 number = leaves_candidates ? job / settings.parts : job, k = layout.k, capacity = settings.capacity;
   const Codec codec(settings.index_bits);
+  if (threadIdx.x == 0) own.count = 0;
   await_previous_kernel();
-  if (PLAN_ADMIT == 1) admit_next_kernel();
-  const Row<Bits> row(tensors, layout, number);
+  const InputRow row(tensors, layout, number);
   const Segment segment = segment_of(row, layout, settings, number, job - number * settings.parts);
-  const Survivors<Entry, u32> survivors{owner.buffer.entries, &owner.reserved, &owner.filled, Buffer::CAPACITY};
-  Filter<Segment, PLAN_IN_FLIGHT> filter(segment, shared.queues, block, blocks, THREADS);
 
   // Every block of a cluster takes the same sample, which is quicker than telling each other.
+  Sample<Segment, THREADS> sample(segment, settings.sample_every);
+  const u32 warp = warp_id();
+  Filter<Segment> filter(segment, own.queues[warp], warp * blocks + block, WARPS * blocks);
+  filter.prefetch(settings.prefetch_tiles);
   Entry bound = NO_BOUND;
-  if (settings.sample_every) {
-    const Entry best =
-        best_of_sample<THREADS>(segment, settings.sample_every, [&] { filter.prefetch(settings.prefetch_lines); });
-    bound = bound_from_sample(shared.buffer, best, settings.sample_rank, shared.guess);
+  if (settings.sample_every)
+    bound = bound_from_sample(own.ranking, own.scratch, own.entries, own.guess, sample.best(), settings.sample_rank);
+  else __syncthreads();
+
+  Range range;
+  filter.run(bound, [&](Entry entry) { range.include(entry), own.append(entry, capacity); });
+  admit_next_kernel();
+  u32 count, block_count;
+  if (blocks == 1) {
+    own.ranking.prepare(range);
+    __syncthreads();
+    count = own.count;
+  } else {
+    sync_cluster();
+    block_count = lane_id() < blocks ? *in_block(&own.count, lane_id()) : 0;
+    count = __reduce_add_sync(ALL_LANES, block_count);
   }
+  if (TRACED && !MERGES && block == 0 && threadIdx.x == 0) settings.trace[job] = TraceRecord::of(bound, codec, count);
 
-  u32 count;
-  for (bool first_round = true, new_read = true;; first_round = false) {
-    if (new_read && block == 0 && warp_id() == 0) {
-      if (threadIdx.x == 0) shared.reserved = 0;
-      filter.offer_edges(bound, survivors);
-    }
-    sync_row();
-    if (!new_read) bound = owner.raised_bound;
-    filter.run(bound, survivors);
-    sync_row();
-    count = broadcast<WARP>(owner.reserved, 0);
-    if (TRACED && !MERGES && first_round && block == 0 && threadIdx.x == 0)
-      settings.trace[job].set_bound(bound, codec), settings.trace[job].survivors = count;
+  if (count > capacity) count = read_again(segment, bound, k, capacity, block, blocks);
+  else if (count < k && bound != NO_BOUND) count = read_again(segment, NO_BOUND, k, capacity, block, blocks);
+  else if (blocks > 1 && block == 0) pull_survivors(block_count, settings.cluster_bits), __syncthreads();
+  if (blocks > 1) cluster_arrive();  // a block's shared memory must stay until all have read it
 
-    new_read = count < k && bound != NO_BOUND;
-    if (!new_read && count <= Buffer::CAPACITY) break;
-    sync_row();
-    if (new_read) {
-      bound = NO_BOUND, filter.rewind();
-    } else if (block == 0) {
-      make_room(k);
-    }
-  }
-
-  if (PLAN_ADMIT == 2) admit_next_kernel();
-  if constexpr (CLUSTERED) cluster_arrive();  // the owner must stay until all have read `reserved`
-  if (block == 0) shared.buffer.keep_greatest(count, k, settings.sorted);
-  if constexpr (CLUSTERED) cluster_wait();
-  if (block != 0) return;
+  if (block == 0) {
+    const Output output(tensors, layout, row, codec);
+    const auto emit = [&](u32 rank, Entry entry) {
+      if (leaves_candidates) settings.candidates[u64(job) * k + rank] = entry;
+      else output.write(rank, entry);
+    };
+    own.ranking.rank(own.entries, count, settings.sorted ? 0 : k - 1, k, own.scratch, emit);
 #pragma unroll 1
-  for (u32 rank = threadIdx.x; rank < k; rank += THREADS) {
-    const Entry entry = rank < count ? shared.buffer.entries[rank] : 0;
-    if (leaves_candidates) settings.candidates[u64(job) * k + rank] = entry;
-    else write_entry(tensors, layout, row, codec, rank, entry);
+    for (u32 rank = count + threadIdx.x; rank < k; rank += THREADS) emit(rank, 0);
   }
+  if (blocks > 1) cluster_wait();
 }

@@ -11,7 +11,7 @@ from topklab.core.problem import Problem
 from topklab.core.selection import stable_top
 from topklab.core.trace import Step
 from topklab.kernels.sieve.launch import short_vector
-from topklab.kernels.sieve.plan import WARP, Columns, LargeK, LongRows, Plan, ShortRows, part_length
+from topklab.kernels.sieve.shapes import GUESS_THREADS, WARP, Columns, LargeK, LongRows, Plan, ShortRows, part_length
 from topklab.kernels.sieve.sampling import RUN
 from topklab.kernels.sieve.tracing import part_steps, parts_of, ranking_step
 
@@ -79,7 +79,7 @@ def _bounds(problem: Problem, plan: Plan, keys: torch.Tensor, span: int) -> _Bou
         case LongRows():
             return _guess(keys, plan.sieve.threads, plan.sieve.sample_every, plan.sieve.sample_rank)
         case LargeK():
-            return _guess(keys, 1024, plan.sample_every, plan.sample_rank)
+            return _guess(keys, GUESS_THREADS, plan.sample_every, plan.sample_rank)
 
 
 def _kth_group_best(problem: Problem, plan: ShortRows, keys: torch.Tensor) -> _Bounds:

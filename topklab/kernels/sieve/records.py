@@ -17,8 +17,8 @@ class Bound(Step):
 @dataclass(frozen=True)
 class Survivors(Step):
     part: int
-    count: int | None  # elements that reach the bound; None if they overflowed the buffer, which stops the count
-    reread: bool  # whether the bound failed in a way that costs another read
+    count: int  # elements that reach the bound
+    reread: bool  # whether the bound failed: they are fewer than k, or more than the buffer holds
 
 
 @dataclass(frozen=True)

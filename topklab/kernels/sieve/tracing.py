@@ -2,11 +2,11 @@
 
 import torch
 
-from topklab.core.keys import ordered_keys, signed_key, value_of_key
+from topklab.core.keys import signed_key
 from topklab.core.problem import Problem
 from topklab.core.trace import Step
 from topklab.kernels.sieve.launch import prepare
-from topklab.kernels.sieve.plan import Columns, LargeK, LongRows, Plan, ShortRows
+from topklab.kernels.sieve.shapes import Columns, LargeK, LongRows, Plan
 from topklab.kernels.sieve.records import Bound, Ranking, Survivors
 from topklab.kernels.variant import Tensors
 
@@ -21,13 +21,11 @@ def parts_of(plan: Plan) -> int:
 def part_steps(
     problem: Problem, plan: Plan, row: int, part: int, key: int | None, index: int | None, count: int
 ) -> list[Step]:
-    overflowed = False
-    if isinstance(plan, LongRows):
-        overflowed = count > plan.sieve.capacity
-    elif isinstance(plan, LargeK):
-        overflowed = count > plan.capacity and plan.sample_every > 0
-    reread = overflowed and isinstance(plan, LargeK) or index is not None and count < problem.k
-    return [Bound(row, part, key, index), Survivors(row, part, None if overflowed else count, reread)]
+    capacity = plan.sieve.capacity if isinstance(plan, LongRows) else count
+    if isinstance(plan, LargeK) and plan.sample_every:
+        capacity = plan.capacity
+    reread = count > capacity or (key is not None and index is not None and count < problem.k)
+    return [Bound(row, part, key, index), Survivors(row, part, count, reread)]
 
 
 def ranking_step(problem: Problem, row: int, indices: list[int]) -> Ranking:
@@ -45,17 +43,9 @@ def trace(problem: Problem, plan: Plan, tensors: Tensors) -> list[Step]:
     steps: list[Step] = []
     for row, (parts, winners) in enumerate(zip(records.tolist(), indices.flatten(0, 1).tolist(), strict=True)):
         for part, (key, index, count) in enumerate(parts):
-            bound = None if index == _NO_KEY else _key(problem, plan, key % 2**64)
+            bound = None if index == _NO_KEY else signed_key(key % 2**64, problem.dtype)
             steps += part_steps(
                 problem, plan, row, part, bound, None if index in (_ALL_TIES, _NO_KEY) else index, count
             )
         steps.append(ranking_step(problem, row, winners))
     return steps
-
-
-def _key(problem: Problem, plan: Plan, device_key: int) -> int:
-    if not isinstance(plan, ShortRows) or problem.dtype.itemsize >= 4:
-        return signed_key(device_key, problem.dtype)
-    wide = torch.float32 if problem.dtype.is_floating_point else torch.int32  # short rows compare widened values
-    value = value_of_key(signed_key(device_key, wide), wide, problem.largest)
-    return int(ordered_keys(torch.tensor(value, dtype=problem.dtype), problem.largest))

@@ -3,7 +3,7 @@
 from topklab.kernels.sieve.launch import prepare, program
 from topklab.kernels.sieve.limits import objection
 from topklab.kernels.sieve.model import model
-from topklab.kernels.sieve.plan import plan
+from topklab.kernels.sieve.plan import candidates, plan
 from topklab.kernels.sieve.tracing import trace
 from topklab.kernels.variant import Variant
 
@@ -17,5 +17,6 @@ SIEVE = Variant(
     prepare=prepare,
     trace=trace,
     model=model,
+    candidates=candidates,
 )
 VARIANTS = (SIEVE,)

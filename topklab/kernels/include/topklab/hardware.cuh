@@ -22,6 +22,27 @@ TOPKLAB_DEVICE float half_to_float(u16 bits) {
   return value;
 }
 
+// The bits of a + b. A NaN result has its sign bit clear, whatever the operands.
+TOPKLAB_DEVICE u32 sum_bits(float a, float b) { return __float_as_uint(__fadd_rn(a, b)); }
+
+// Pairs of 16-bit floats, fp16 if HALF and else bf16. The same holds for NaN results.
+template <bool HALF>
+TOPKLAB_DEVICE u32 pair_multiply_add(u32 a, u32 b, u32 c) {
+  if constexpr (HALF) asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  else asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
+// The higher or the lower of each half, where NaN is the highest.
+template <bool HALF, bool HIGHER>
+TOPKLAB_DEVICE u32 pair_extreme(u32 a, u32 b) {
+  if constexpr (HALF && HIGHER) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  else if constexpr (HALF) asm("min.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  else if constexpr (HIGHER) asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  else asm("min.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
 // Start moving a 128-byte line into L2.
 TOPKLAB_DEVICE void prefetch_line(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
 
@@ -39,10 +60,11 @@ TOPKLAB_DEVICE void admit_next_kernel() {
 #endif
 }
 
-// A barrier over all threads of a cluster, in two halves. It orders their memory accesses. From sm_90 on.
+// A barrier over all threads of a cluster, in two halves. From sm_90 on. It orders accesses to shared memory only,
+// which spares it the wait for global memory that the default form has.
 TOPKLAB_DEVICE void cluster_arrive() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.arrive;" ::: "memory");
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
 #endif
 }
 

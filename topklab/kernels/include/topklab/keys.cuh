@@ -13,8 +13,7 @@ struct FloatFormat {
   using Bits = Bits_;
   using Key = If<sizeof(Bits) == 8, u64, u32>;
   using Value = If<sizeof(Bits) == 8, double, float>;
-  using ValueFormat = If<sizeof(Bits) == 2, FloatFormat<u32, 0x7f800000>, FloatFormat>;
-  static constexpr bool IS_FLOAT = true;
+  static constexpr bool IS_FLOAT = true, IS_HALF = INFINITY_BITS == 0x7c00;
   static constexpr Key SIGN = Key(1) << (BITS<Bits> - 1), INF = INFINITY_BITS;
   static constexpr Key LOWEST = SIGN - INF, HIGHEST_NUMBER = SIGN + INF, HIGHEST = HIGHEST_NUMBER + 1;
 
@@ -28,7 +27,7 @@ struct FloatFormat {
 
   static TOPKLAB_DEVICE Value value(Bits bits) {
     if constexpr (sizeof(Bits) > 2) return bit_cast<Value>(bits);
-    else if constexpr (INF == 0x7c00) return half_to_float(bits);
+    else if constexpr (IS_HALF) return half_to_float(bits);
     else return bit_cast<float>(u32(bits) << 16);
   }
   static TOPKLAB_DEVICE Value higher(Value a, Value b) {
@@ -46,7 +45,6 @@ struct IntegerFormat {
   using Bits = Bits_;
   using Key = If<sizeof(Bits) == 8, u64, u32>;
   using Value = If<sizeof(Bits) == 8, i64, int>;
-  using ValueFormat = IntegerFormat<Key, Value>;
   static constexpr bool IS_FLOAT = false;
   static constexpr Key SIGN = Number(-1) < Number(1) ? Key(1) << (BITS<Bits> - 1) : 0;
   static constexpr Key LOWEST = 0, HIGHEST = Bits(-1), HIGHEST_NUMBER = HIGHEST;
@@ -70,12 +68,13 @@ using int32 = IntegerFormat<u32, int>;
 using int64 = IntegerFormat<u64, i64>;
 
 // A format with a direction. A better element has a greater key; keys take BITS<Bits> bits.
-template <typename Format, bool MAXIMIZE>
+template <typename Format_, bool MAXIMIZE>
 struct Order {
+  using Format = Format_;
   using Bits = typename Format::Bits;
   using Key = typename Format::Key;
   using Value = typename Format::Value;
-  using OfValues = Order<typename Format::ValueFormat, MAXIMIZE>;
+  static constexpr bool IS_FLOAT = Format::IS_FLOAT, MAXIMIZES = MAXIMIZE;
   static constexpr Key FLIP = MAXIMIZE ? 0 : Bits(-1);
   static constexpr Key WORST = (MAXIMIZE ? Format::LOWEST : Format::HIGHEST) ^ FLIP;
   static constexpr Key BEST_NUMBER = (MAXIMIZE ? Format::HIGHEST_NUMBER : Format::LOWEST) ^ FLIP;
@@ -90,8 +89,8 @@ struct Order {
 
   // may_reach(value(x), cut(least)) is one compare, and true whenever key(x) >= least. It is also true for a NaN,
   // and for the best number when `least` lies beyond it, so what passes still needs the exact test on its key.
-  static TOPKLAB_DEVICE Value cut(Key least) { return value(bits(lesser(greater(least, WORST), BEST_NUMBER))); }
-  static TOPKLAB_DEVICE Value cut_above(Key key) { return cut(lesser(key, BEST_NUMBER - 1) + 1); }
+  static TOPKLAB_DEVICE Bits cut_bits(Key least) { return bits(lesser(greater(least, WORST), BEST_NUMBER)); }
+  static TOPKLAB_DEVICE Value cut(Key least) { return value(cut_bits(least)); }
   static TOPKLAB_DEVICE bool may_reach(Value value, Value cut) { return MAXIMIZE ? !(value < cut) : !(value > cut); }
 };
 

@@ -19,20 +19,21 @@ struct Layout {
   int wide_indices, wide_lengths;  // 64-bit, else 32
 };
 
-// One row of the input with its place in the outputs.
-template <typename Bits>
+// One row of the input with its place in the outputs. A kernel that knows its rows to be FLAT (inner is 1), or not
+// RAGGED, saves the instructions that find out.
+template <typename Bits, bool FLAT = false, bool RAGGED = true>
 struct Row {
   const Bits* input;
   i64 length;  // clamped to 0..n
   i64 out;     // the offset of its first winner
 
   TOPKLAB_DEVICE Row(const Tensors& tensors, const Layout& layout, i64 row) {
-    const i64 outer = layout.inner == 1 ? row : layout.inner == layout.rows ? 0 : row / layout.inner;
-    const i64 inner = row - outer * layout.inner;
+    const i64 outer = FLAT || layout.inner == 1 ? row : layout.inner == layout.rows ? 0 : row / layout.inner;
+    const i64 inner = FLAT ? 0 : row - outer * layout.inner;
     input = (const Bits*)tensors.input + outer * layout.outer_stride + inner * layout.inner_stride;
     out = outer * layout.out_outer_stride + inner * layout.out_inner_stride;
     length = layout.n;
-    if (tensors.lengths) {
+    if (RAGGED && tensors.lengths) {
       const i64 given = layout.wide_lengths ? ((const i64*)tensors.lengths)[row] : ((const int*)tensors.lengths)[row];
       length = greater(0ll, lesser(given, length));
     }

@@ -7,170 +7,186 @@
 
 namespace topklab {
 
-// The sum of x over the block's threads before this one. Holds one barrier; `sums` is free after the next.
-template <int THREADS>
-TOPKLAB_DEVICE u32 block_sum_before(u32 x, u32* sums) {
-  const u32 within_warp = running_sum<WARP>(x);
-  if constexpr (THREADS == WARP) return within_warp - x;
-  if (lane_id() == WARP - 1) sums[threadIdx.x / WARP] = within_warp;
-  __syncthreads();
-  return within_warp - x + __reduce_add_sync(ALL_LANES, lane_id() < threadIdx.x / WARP ? sums[lane_id()] : 0);
-}
+// The lowest and highest leading word among the entries that one thread has seen.
+struct Range {
+  u32 low = ~0u, high = 0;
 
-// Lives in shared memory. All threads call its functions together. Item j of thread t is number j * THREADS + t.
-template <typename Entry, int THREADS, int EACH>
-struct Ranking {
-  static constexpr u32 CAPACITY = THREADS * EACH;
-  // Counting through a group of this size takes about as long as another split. A split resolves at least 5 bits.
-  static constexpr u32 CROWD = 48;
-  static_assert(EACH % 4 == 0 && CAPACITY < 1 << 16);
+  template <typename Entry>
+  TOPKLAB_DEVICE void include(Entry entry) {
+    const u32 word = entry >> (BITS<Entry> - 32);
+    low = lesser(low, word), high = greater(high, word);
+  }
+};
 
-  alignas(16) Entry entries[CAPACITY];
-  alignas(16) u32 counters[CAPACITY + 4];
-  u32 differing_bits[CAPACITY / 32];  // per crowded group
-  u32 warp_low[WARP], warp_high[WARP], warp_sums[WARP];
+// Lives in shared memory. All threads of the block call its functions together.
+template <typename Entry, int THREADS>
+class Ranking {
+ public:
+  static constexpr u32 MOST = THREADS * (sizeof(Entry) == 16 ? 4 : 8);
 
-  // Leave the `want` greatest of entries[0..count) at the front: in order if `sorted`, else with the least of them
-  // last.
-  TOPKLAB_DEVICE void keep_greatest(u32 count, u32 want, bool sorted) {
-    Entry items[EACH];
-    u32 ranks[EACH];
-    for_items<EACH>(count, [&](int j) { items[j] = entries[j * THREADS + threadIdx.x]; });
-    rank(items, count, sorted ? 0 : want - 1, want, ranks);
-    __syncthreads();
-    for_items<EACH>(count, [&](int j) {
-      if (ranks[j] < want) entries[ranks[j]] = items[j];
-    });
-    __syncthreads();
+  // Used only inside `rank`, so it may share its memory.
+  struct Scratch {
+    alignas(16) Entry grouped[MOST + 2];
+    u32 groups[MOST];  // per place, once a group has been split
+  };
+
+  // Comes first, with a barrier after it. Between them, the threads' ranges must cover every entry.
+  TOPKLAB_DEVICE void prepare(Range range) {
+    clear_buckets();
+    const u32 low = __reduce_min_sync(ALL_LANES, range.low), high = __reduce_max_sync(ALL_LANES, range.high);
+    if (lane_id() == 0) warp_ranges[threadIdx.x / WARP] = {low, high};
   }
 
-  // The place of each item in descending order: exact within from..to-1; elsewhere distinct and on the right side.
-  // Overwrites `entries`.
-  template <int ITEMS>
-  TOPKLAB_DEVICE void rank(const Entry (&items)[ITEMS], u32 count, u32 from, u32 to, u32 (&ranks)[ITEMS]) {
-    constexpr int COUNTERS_EACH = ITEMS < 4 ? 4 : ITEMS;
-    Group groups[ITEMS];
-    const auto matters = [&](int j) { return groups[j].first() < to && groups[j].end() > from; };
-    const auto crowded = [&](int j) { return matters(j) && groups[j].size() > CROWD; };
-
-    u32 buckets[ITEMS];
-    deal_by_range<COUNTERS_EACH>(items, count, buckets, ranks);
-    for (;;) {
-      accumulate_counters<COUNTERS_EACH>();
-      bool any_crowded = false;
-      for_items<ITEMS>(count, [&](int j) {
-        groups[j] = {counters[buckets[j]] | counters[buckets[j] + 1] << 16};
-        if (matters(j)) entries[groups[j].first() + ranks[j]] = items[j];
-        any_crowded |= crowded(j);
-      });
-      if (!__syncthreads_or(any_crowded)) break;
-
-      clear_counters<COUNTERS_EACH>();
-      if (threadIdx.x < CAPACITY / 32) differing_bits[threadIdx.x] = 0;
-      __syncthreads();
-      for_items<ITEMS>(count, [&](int j) {
-        const u32 first = groups[j].first();
-        if (crowded(j)) atomicMax(&differing_bits[first / 32], bit_width(items[j] ^ entries[first]));
-      });
-      __syncthreads();
-      // A group is split within the counters of its own places, so the groups stay in order.
-      for_items<ITEMS>(count, [&](int j) {
-        buckets[j] = groups[j].first();
-        if (crowded(j)) {
-          const int width = bit_width(groups[j].size()) - 1;
-          const int shift = greater(int(differing_bits[buckets[j] / 32]) - width, 0);
-          buckets[j] += u32(~items[j] >> shift) & ((1u << width) - 1);
-          ranks[j] = atomicAdd(&counters[buckets[j]], 1);
-        } else if (ranks[j] == 0) {
-          counters[buckets[j]] = groups[j].size();
-        }
-      });
+  // Call emit(rank, entry) for the `to` greatest of entries[0..count). Ranks from `from` on are exact; those below it
+  // come in any order. `entries` is overwritten, and `emit` may write to it.
+  template <typename Emit>
+  TOPKLAB_DEVICE void rank(Entry* entries, u32 count, u32 from, u32 to, Scratch& scratch, Emit emit) {
+    const Slices slices(warp_ranges[threadIdx.x % (THREADS / WARP)]);
+    for_places(count, [&](u32 i) { atomicAdd(&ends()[slices.bucket(entries[i])], 1); });
+    if (threadIdx.x == 0) scratch.grouped[count] = 0;
+    const bool any_crowded = place_buckets(from, to);
+    for_places(count, [&](u32 i) { scratch.grouped[atomicAdd(&ends()[slices.bucket(entries[i])], 1)] = entries[i]; });
+    __syncthreads();
+    if (any_crowded) {
+      for_places(count, [&](u32 i) { scratch.groups[i] = group_in(slices.bucket(scratch.grouped[i])).bounds; });
+      while (split_crowded(entries, count, from, to, scratch)) {
+      }
     }
-
-    for_items<ITEMS>(count, [&](int j) {
-      if (matters(j)) ranks[j] = count_above(items[j], groups[j]);
-      ranks[j] += groups[j].first();
+    for_places(lesser(count, to + CROWD), [&](u32 i) {
+      const Entry entry = scratch.grouped[i];
+      const Group group = any_crowded ? Group{scratch.groups[i]} : group_in(slices.bucket(entry));
+      const u32 rank = group.meets(from, to) ? rank_in(group, entry, scratch) : i;
+      if (rank < to) emit(rank, entry);
     });
+  }
+
+  // All steps at once, for entries that are in shared memory already. Needs a barrier before and after.
+  template <typename Emit>
+  TOPKLAB_DEVICE void survey_and_rank(Entry* entries, u32 count, u32 from, u32 to, Scratch& scratch, Emit emit) {
+    survey(entries, count);
+    rank(entries, count, from, to, scratch, emit);
+  }
+
+  // `prepare` with its barrier.
+  TOPKLAB_DEVICE void survey(const Entry* entries, u32 count) {
+    Range range;
+    for_places(count, [&](u32 i) { range.include(entries[i]); });
+    prepare(range);
+    __syncthreads();
   }
 
  private:
-  struct Group {  // the places first..end-1, packed to save registers
+  static constexpr u32 BUCKETS = 4 * THREADS;
+  // Counting through a group of this size takes about as long as another split. A split resolves at least 4 bits.
+  static constexpr u32 CROWD = 64;
+
+  uint4 buckets[1 + THREADS];  // first sizes, then first places, then ends; before them stands a 0
+  uint2 warp_ranges[THREADS / WARP];
+  u32 warp_sums[WARP];
+  u32 differing_bits[MOST / CROWD];  // per crowded group
+
+  struct Group {  // the places first..end-1
     u32 bounds;
+
     TOPKLAB_DEVICE u32 first() const { return bounds & 0xffff; }
     TOPKLAB_DEVICE u32 end() const { return bounds >> 16; }
-    TOPKLAB_DEVICE u32 size() const { return end() - first(); }
+    TOPKLAB_DEVICE bool meets(u32 from, u32 to) const { return first() < to && end() > from; }
+    TOPKLAB_DEVICE bool crowded(u32 from, u32 to) const { return end() - first() > CROWD && meets(from, to); }
   };
 
-  template <int ITEMS, typename Body>
-  static TOPKLAB_DEVICE void for_items(u32 count, Body body) {
-#pragma unroll
-    for (int j = 0; j < ITEMS; ++j) {
-      if (j * THREADS + threadIdx.x >= count) break;
-      body(j);
+  struct Slices {  // of the range, one per bucket, the highest first
+    u32 high, shift;
+
+    TOPKLAB_DEVICE explicit Slices(uint2 of_warp) : high(__reduce_max_sync(ALL_LANES, of_warp.y)) {
+      shift = 32 + bit_width(high - __reduce_min_sync(ALL_LANES, of_warp.x)) - bit_width(BUCKETS - 1);
     }
-  }
-
-  static TOPKLAB_DEVICE u64 leading_bits(Entry entry) { return entry >> (BITS<Entry> - 64); }
-
-  // Give each item a bucket, an equal slice of the items' range, and a slot in it.
-  template <int COUNTERS_EACH, int ITEMS>
-  TOPKLAB_DEVICE void deal_by_range(const Entry (&items)[ITEMS], u32 count, u32 (&buckets)[ITEMS],
-                                    u32 (&slots)[ITEMS]) {
-    u32 low = ~0u, high = 0;
-    for_items<ITEMS>(count, [&](int j) {
-      const u32 word = leading_bits(items[j]) >> 32;
-      low = lesser(low, word), high = greater(high, word);
-    });
-    clear_counters<COUNTERS_EACH>();
-    low = __reduce_min_sync(ALL_LANES, low), high = __reduce_max_sync(ALL_LANES, high);
-    if (lane_id() == 0) warp_low[threadIdx.x / WARP] = low, warp_high[threadIdx.x / WARP] = high;
-    __syncthreads();
-    low = __reduce_min_sync(ALL_LANES, warp_low[lane_id() % (THREADS / WARP)]);
-    high = __reduce_max_sync(ALL_LANES, warp_high[lane_id() % (THREADS / WARP)]);
-
-    const u64 top = u64(high) << 32 | ~0u;
-    const int shift = 32 + bit_width(high - low) - (bit_width(u32(COUNTERS_EACH * THREADS)) - 1);
-    for_items<ITEMS>(count, [&](int j) {
-      buckets[j] = (top - leading_bits(items[j])) >> shift;
-      slots[j] = atomicAdd(&counters[buckets[j]], 1);
-    });
-  }
-
-  template <int COUNTERS_EACH>
-  TOPKLAB_DEVICE void clear_counters() {
-#pragma unroll
-    for (int j = 0; j < COUNTERS_EACH / 4; ++j) ((uint4*)counters)[j * THREADS + threadIdx.x] = uint4{};
-  }
-
-  // Turn each bucket's size into its first place.
-  template <int COUNTERS_EACH>
-  TOPKLAB_DEVICE void accumulate_counters() {
-    __syncthreads();
-    uint4* const mine = (uint4*)counters + threadIdx.x * (COUNTERS_EACH / 4);
-    uint4 sizes[COUNTERS_EACH / 4];
-    u32 total = 0;
-#pragma unroll
-    for (int j = 0; j < COUNTERS_EACH / 4; ++j) {
-      sizes[j] = mine[j];
-      total += sizes[j].x + sizes[j].y + sizes[j].z + sizes[j].w;
+    TOPKLAB_DEVICE u32 bucket(Entry entry) const {
+      const u64 leading = entry >> (BITS<Entry> - 64);
+      return (u64(high - u32(leading >> 32)) << 32 | ~u32(leading)) >> shift;
     }
-    u32 place = block_sum_before<THREADS>(total, warp_sums);
-#pragma unroll
-    for (int j = 0; j < COUNTERS_EACH / 4; ++j) {
-      const auto [x, y, z, w] = sizes[j];
-      mine[j] = uint4{place, place + x, place + x + y, place + x + y + z};
-      place += x + y + z + w;
-    }
-    if (threadIdx.x == THREADS - 1) counters[COUNTERS_EACH * THREADS] = place;
-    __syncthreads();
-  }
+  };
 
-  TOPKLAB_DEVICE u32 count_above(Entry item, Group group) const {
-    u32 above = 0;
+  template <typename Body>
+  static TOPKLAB_DEVICE void for_places(u32 count, Body body) {
 #pragma unroll 1
-    for (u32 at = group.first(); at < group.end(); at += 2)
-      above += (entries[at] > item) + (at + 1 < group.end() && entries[at + 1] > item);
-    return above;
+    for (u32 i = threadIdx.x; i < count; i += THREADS) body(i);
+  }
+
+  TOPKLAB_DEVICE u32* ends() { return &buckets[1].x; }
+  TOPKLAB_DEVICE Group group_in(int bucket) { return {ends()[bucket - 1] | ends()[bucket] << 16}; }
+  TOPKLAB_DEVICE void clear_buckets() {
+    buckets[1 + threadIdx.x] = uint4{};
+    if (threadIdx.x == 0) ends()[-1] = 0;
+  }
+
+  // Turn each bucket's size into its first place, between barriers. True if a group that matters may be crowded.
+  TOPKLAB_DEVICE bool place_buckets(u32 from, u32 to) {
+    __syncthreads();
+    const auto [a, b, c, d] = buckets[1 + threadIdx.x];
+    const u32 total = a + b + c + d;
+    u32 end = running_sum<WARP>(total);
+    if constexpr (THREADS > WARP) {
+      if (lane_id() == WARP - 1) warp_sums[threadIdx.x / WARP] = end;
+      __syncthreads();
+      end += __reduce_add_sync(ALL_LANES, lane_id() < threadIdx.x / WARP ? warp_sums[lane_id()] : 0);
+    }
+    const u32 first = end - total;
+    buckets[1 + threadIdx.x] = uint4{first, first + a, first + a + b, end - d};
+    return __syncthreads_or(greater(greater(a, b), greater(c, d)) > CROWD && first < to && end > from);
+  }
+
+  // Split every crowded group at once. Bucket p / 2 stands for place p, and a crowded group deals its entries into
+  // buckets that stand for its own places alone: so one scan places them, and nothing else moves.
+  TOPKLAB_DEVICE bool split_crowded(Entry* spare, u32 count, u32 from, u32 to, Scratch& scratch) {
+    const auto bucket_of = [&](Entry entry, Group group) {
+      const int width = bit_width((group.end() - group.first()) / 2 - 1) - 1;
+      const int shift = greater(int(differing_bits[group.first() / CROWD]) - width, 0);
+      return group.first() / 2 + 1 + (u32(~entry >> shift) & ((1u << width) - 1));
+    };
+    __syncthreads();
+    clear_buckets();
+    if (threadIdx.x < MOST / CROWD) differing_bits[threadIdx.x] = 0;
+    __syncthreads();
+    for_places(count, [&](u32 i) {
+      const Group group{scratch.groups[i]};
+      if (!group.crowded(from, to)) return;
+      spare[i] = scratch.grouped[i];
+      atomicMax(&differing_bits[group.first() / CROWD], bit_width(spare[i] ^ scratch.grouped[group.first()]));
+    });
+    __syncthreads();
+    for_places(count, [&](u32 i) {
+      const Group group{scratch.groups[i]};
+      atomicAdd(&ends()[group.crowded(from, to) ? bucket_of(spare[i], group) : i / 2], 1);
+    });
+    place_buckets(from, to);
+    for_places(count, [&](u32 i) {
+      const Group group{scratch.groups[i]};
+      const u32 place = atomicAdd(&ends()[group.crowded(from, to) ? bucket_of(spare[i], group) : i / 2], 1);
+      if (group.crowded(from, to)) scratch.grouped[place] = spare[i];
+    });
+    __syncthreads();
+    bool still_crowded = false;
+    for_places(count, [&](u32 i) {
+      const Group group{scratch.groups[i]};
+      if (!group.crowded(from, to)) return;
+      const Group split = group_in(bucket_of(scratch.grouped[i], group));
+      scratch.groups[i] = split.bounds, still_crowded |= split.crowded(from, to);
+    });
+    return __syncthreads_or(still_crowded);
+  }
+
+  // Entries before a group are greater than its own and those after it less, so the count may go by aligned pairs.
+  static TOPKLAB_DEVICE u32 rank_in(Group group, Entry entry, const Scratch& scratch) {
+    struct alignas(16) Pair {
+      Entry first, second;
+    };
+    u32 rank = group.first() & ~1u;
+#pragma unroll 1
+    for (u32 place = rank; place < group.end(); place += 2) {
+      const Pair pair = *(const Pair*)&scratch.grouped[place];
+      rank += (pair.first > entry) + (pair.second > entry);
+    }
+    return rank;
   }
 };
 

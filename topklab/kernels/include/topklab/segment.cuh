@@ -1,6 +1,6 @@
-// What the bound and the filter read: a stretch of a row, or a list of entries that an earlier kernel chose.
+// What the bound and the filter read: a stretch of a row, or a list of entries that an earlier step chose.
 #pragma once
-#include "topklab/keys.cuh"
+#include "topklab/cut.cuh"
 
 namespace topklab {
 
@@ -11,7 +11,7 @@ struct Elements {
   using Entry = typename Codec::Entry;
   using Index = typename Codec::Index;
   using Key = typename Order::Key;
-  using Cut = typename Order::Value;
+  using Cut = topklab::Cut<Order>;
   static constexpr bool STRIDED = STRIDED_;
 
   const Bits* data;
@@ -21,7 +21,11 @@ struct Elements {
 
   TOPKLAB_DEVICE i64 offset(u64 positions) const { return STRIDED ? positions * stride : positions; }
   TOPKLAB_DEVICE const Bits* address(Index position) const { return data + offset(position); }
+  TOPKLAB_DEVICE Elements slice(Index from, Index size) const {
+    return {address(from), stride, first + from, size, codec};
+  }
   static TOPKLAB_DEVICE Key key(Bits bits) { return Order::key(bits); }
+  static TOPKLAB_DEVICE Bits worst() { return Order::bits(Order::WORST); }
   TOPKLAB_DEVICE Entry entry(Key key, Index position) const { return codec.make(key, first + position); }
 
   // An element that ties with the bound reaches it only before this position, so ties past it cost nothing.
@@ -29,9 +33,8 @@ struct Elements {
     const Index index = codec.index(bound);
     return index < first ? 0 : lesser(index - first, length) + 1;
   }
-  static TOPKLAB_DEVICE Cut cut_with_ties(Entry bound) { return Order::cut(Codec::key(bound)); }
-  static TOPKLAB_DEVICE Cut cut_without_ties(Entry bound) { return Order::cut_above(Codec::key(bound)); }
-  static TOPKLAB_DEVICE bool may_reach(Bits bits, Cut cut) { return Order::may_reach(Order::value(bits), cut); }
+  static TOPKLAB_DEVICE Cut cut_with_ties(Entry bound) { return Cut::from(Codec::key(bound)); }
+  static TOPKLAB_DEVICE Cut cut_without_ties(Entry bound) { return Cut::above(Codec::key(bound)); }
 };
 
 // Entries carry their own indices and never tie. Empty slots, which hold 0, reach no bound.
@@ -40,35 +43,66 @@ struct Candidates {
   using Entry = Entry_;
   using Bits = Entry;
   using Key = Entry;
-  using Cut = Entry;
   using Index = u32;
   static constexpr bool STRIDED = false;
+
+  struct Cut {
+    Entry bound;
+
+    static TOPKLAB_DEVICE u32 element_of(u32 bit) { return bit; }
+    template <int COUNT>
+    TOPKLAB_DEVICE u32 passing(const Vector<Entry, COUNT>& vector) const {
+      return u32(vector[0] >= bound) | u32(vector[COUNT - 1] >= bound) << (COUNT - 1);  // COUNT is 1 or 2
+    }
+    template <int COUNT>
+    TOPKLAB_DEVICE bool any_passes(const Vector<Entry, COUNT>& vector) const {
+      return passing(vector);
+    }
+  };
 
   const Entry* data;
   Index length;
 
   static TOPKLAB_DEVICE i64 offset(u64 positions) { return positions; }
   TOPKLAB_DEVICE const Entry* address(Index position) const { return data + position; }
+  TOPKLAB_DEVICE Candidates slice(Index from, Index size) const { return {data + from, size}; }
   static TOPKLAB_DEVICE Key key(Entry entry) { return entry; }
+  static TOPKLAB_DEVICE Entry worst() { return 0; }
   static TOPKLAB_DEVICE Entry entry(Entry entry, Index) { return entry; }
   static TOPKLAB_DEVICE Index ties_end(Entry) { return 0; }
-  static TOPKLAB_DEVICE Cut cut_with_ties(Entry bound) { return bound; }
-  static TOPKLAB_DEVICE Cut cut_without_ties(Entry bound) { return bound; }
-  static TOPKLAB_DEVICE bool may_reach(Entry entry, Cut cut) { return entry >= cut; }
+  static TOPKLAB_DEVICE Cut cut_with_ties(Entry bound) { return {bound}; }
+  static TOPKLAB_DEVICE Cut cut_without_ties(Entry bound) { return {bound}; }
 };
 
 // The bound that every element reaches.
 constexpr u32 NO_BOUND = 1;
 
-// Part number `part` of `parts` of a row. Parts start on multiples of 128 elements, which keeps the row's alignment.
-struct Part {
-  i64 first, length;
+// Part number `part` of `parts` of a segment. Parts start on multiples of 128 elements, which keeps its alignment.
+template <typename Segment>
+TOPKLAB_DEVICE Segment part_of(const Segment& segment, u32 part, u32 parts) {
+  using Index = typename Segment::Index;
+  if (parts == 1) return segment;
+  const Index size = Index((u32((segment.length + 127) / 128) + parts - 1) / parts) * 128;
+  const Index from = lesser(part * size, segment.length);
+  return segment.slice(from, lesser(size, segment.length - from));
+}
 
-  TOPKLAB_DEVICE Part(i64 row_length, u32 part, u32 parts) : first(0), length(row_length) {
-    if (parts == 1) return;
-    const i64 size = (u32((row_length + 127) / 128) + parts - 1) / parts * 128ll;
-    first = lesser(part * size, row_length), length = lesser(size, row_length - first);
+// Call `take` with the segment's entries, EACH per thread of the block at a time and 0 past the end. Slower than a
+// Filter, but it shows every entry, and the block's threads stay in step.
+template <int THREADS, int EACH, typename Segment, typename Take>
+TOPKLAB_DEVICE void for_entries(const Segment& segment, Take take) {
+  for (u32 first = threadIdx.x; first - threadIdx.x < segment.length; first += THREADS * EACH) {
+    typename Segment::Bits loaded[EACH];
+    typename Segment::Entry entries[EACH];
+#pragma unroll
+    for (int j = 0; j < EACH; ++j)
+      loaded[j] = first + j * THREADS < segment.length ? *segment.address(first + j * THREADS) : 0;
+#pragma unroll
+    for (int j = 0; j < EACH; ++j)
+      entries[j] =
+          first + j * THREADS < segment.length ? segment.entry(segment.key(loaded[j]), first + j * THREADS) : 0;
+    take(entries);
   }
-};
+}
 
 }  // namespace topklab

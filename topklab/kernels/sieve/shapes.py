@@ -1,0 +1,93 @@
+"""The sieve's plans as data, and the sizes that follow from them."""
+
+from dataclasses import dataclass
+
+from topklab.core.integers import ceil_div
+from topklab.core.problem import Problem
+
+WARP = 32
+MOST_PART = 1 << 30  # positions within a part are 32-bit
+GUESS_THREADS = 512  # of the block that samples a row for LargeK
+
+
+@dataclass(frozen=True)
+class ShortRows:
+    """A team of lanes holds a row in registers."""
+
+    team: int  # lanes per row
+    each: int  # elements per lane
+    slots_each: int  # ranking slots per lane
+
+
+@dataclass(frozen=True)
+class Sieve:
+    """How a block or cluster works through one stretch of elements or candidates."""
+
+    threads: int
+    capacity: int  # survivors that its buffer holds
+    sample_every: int  # one run of 16 elements in this many is sampled; 0 for no sample
+    sample_rank: int  # the bound is the sample_rank-th best of the threads' best samples
+    cluster: int = 1  # blocks that share the stretch
+    prefetch_tiles: int = 0  # per warp, asked of L2 while the bound is found
+
+
+@dataclass(frozen=True)
+class LongRows:
+    """A block or cluster streams a row. With several parts, each leaves k candidates for `merge`."""
+
+    sieve: Sieve
+    parts: int = 1
+    merge: Sieve | None = None
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A block takes 32 rows that are neighbours in memory."""
+
+    warps: int
+    parts: int = 1
+    merge: Sieve | None = None
+
+    @property
+    def slots(self) -> int:
+        return 8 * self.warps
+
+
+@dataclass(frozen=True)
+class LargeK:
+    """Survivors and winners live in global memory, and every step is a launch."""
+
+    parts: int  # blocks that filter one row
+    select_parts: int  # blocks that select among its survivors
+    capacity: int  # survivors per row
+    sample_every: int  # 0: no sample, a plain radix select
+    sample_rank: int
+
+
+Plan = ShortRows | LongRows | Columns | LargeK
+
+
+def entry_bytes(problem: Problem) -> int:
+    """A key with its index."""
+    return 16 if problem.dtype.itemsize == 8 or problem.n > 1 << 31 else 8
+
+
+def most_capacity(problem: Problem, threads: int) -> int:
+    """What a block can rank: Ranking::MOST in topklab/rank.cuh."""
+    return threads * 64 // entry_bytes(problem)
+
+
+def block_bytes(problem: Problem, threads: int, capacity: int) -> int:
+    """Shared memory for a Ranking (17 bytes per thread), its scratch or the queues (100), and the entries."""
+    return threads * 117 + 256 + capacity * entry_bytes(problem)
+
+
+def shared_bytes(problem: Problem, stage: Sieve | Columns) -> int:
+    if isinstance(stage, Columns):
+        return WARP * (stage.slots + 1) * entry_bytes(problem) + WARP * 4
+    return block_bytes(problem, stage.threads, max(stage.capacity, stage.threads))
+
+
+def part_length(n: int, parts: int) -> int:
+    """As part_of in topklab/segment.cuh."""
+    return n if parts == 1 else ceil_div(ceil_div(n, 128), parts) * 128
