@@ -49,11 +49,16 @@ def clock(monkeypatch):
 
     class Replay:
         def __init__(self, call, inputs, flush):
-            self.sample = lambda: setattr(self, "result", call(inputs[-1]))
+            self.call, self.inputs = call, inputs
             self.sample()
 
-        def samples(self):
-            return [times.get(tuple(latest), 100.0)]
+        def sample(self):
+            self.result = self.call(self.inputs[-1])
+            times["most inputs", *latest] = len(self.inputs)
+            return times.get(tuple(latest), 100.0)
+
+        def samples(self, budget_s):
+            return [self.sample()]
 
     monkeypatch.setattr(tuner, "topk", topk)
     monkeypatch.setattr(tuner, "_on_gpu_of", contextlib.nullcontext)
@@ -91,6 +96,15 @@ def test_autotune_stores_the_fastest_and_dispatch_uses_it(clock):
     explained = topklab.explain(x, 5)
     assert explained.reason == "the autotuner's choice, at 7.0 us" and "9.0 us" in explained.others["persistent"]
     assert all(str(plan) in repr(explained) for plan in listed["looped"])
+
+
+def test_autotune_spends_few_calls_on_a_hopeless_candidate(clock):
+    x = make("normal", (6, 200))
+    slow, close = topklab.explain(x, 5).candidates["looped"][:2]
+    clock["looped", slow], clock["looped", close] = 5000.0, 150.0
+    tuning = topklab.autotune(x, 5, variants=["looped"], progress=False)
+    assert (clock["most inputs", "looped", slow], clock["most inputs", "looped", close]) == (1, 32)
+    assert next(trial for trial in tuning.trials if trial.plan == slow).microseconds == 5000
 
 
 def test_autotune_keeps_the_default_within_noise_and_can_store_nothing(clock, folder):

@@ -1,5 +1,7 @@
 """topklab.autotune: time every candidate plan on this GPU, and store the winners for dispatch."""
 
+import functools
+import math
 import statistics
 import warnings
 from collections.abc import Callable, Iterable
@@ -21,6 +23,8 @@ from topklab.dispatch.registry import DEFAULT, lookup, registry
 from topklab.lab import timing
 
 _MARGIN = 1.03  # a default plan keeps its place unless it is this much slower, so that noise changes nothing
+# A candidate whose one call takes this much longer than the best so far has lost, and a few calls are all that it gets.
+_HOPELESS_FACTOR, _HOPELESS_EXTRA_US = 4, 50
 
 
 class Trial(NamedTuple):
@@ -123,10 +127,14 @@ class _Judge:
         self._expected = self._comparable([t.to(x.device) for t in call(x.cpu())])
         self._inputs = [x, *(_twin(x) for _ in range(timing.inputs_needed(x.nbytes) - 1))]
         self._flush = timing.flush_buffer()
+        self._hopeless = math.inf
 
     def run(self, trial: Trial) -> Trial:
+        call = functools.partial(self._call, variant=trial.variant, plan=trial.plan)
         try:
-            replay = timing.Replay(lambda x: self._call(x, trial.variant, trial.plan), self._inputs, self._flush)
+            replay = timing.Replay(call, self._inputs[:1], self._flush)
+            if replay.sample() < self._hopeless:
+                replay = timing.Replay(call, self._inputs, self._flush)
         except torch.AcceleratorError:  # the context may be lost, and every later result with it
             raise
         except Exception as error:  # a missing extra, or a kernel too large for this GPU: the others may still run
@@ -137,7 +145,9 @@ class _Judge:
         replay.sample()
         if not all(map(torch.equal, self._comparable(replay.result), self._expected)):
             return trial._replace(fault="wrong result")
-        return trial._replace(microseconds=statistics.median(replay.samples()))
+        microseconds = statistics.median(replay.samples(budget_s=0.02))
+        self._hopeless = min(self._hopeless, _HOPELESS_FACTOR * microseconds + _HOPELESS_EXTRA_US)
+        return trial._replace(microseconds=microseconds)
 
     def _comparable(self, result: Any) -> tuple[torch.Tensor, torch.Tensor]:
         values, indices = result
