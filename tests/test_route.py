@@ -11,7 +11,7 @@ import topklab
 from tests.inputs import make
 from tests.routing_reference import bitmatrix_of, reference
 from tests.triton_support import compiled_for, interpreted
-from topklab.api import route as route_module
+from topklab.api import route_eager
 from topklab.kernels.streaming import route_launch
 from topklab.kernels.streaming.route_plan import SCORES, Router, plan_route
 
@@ -37,7 +37,7 @@ LAYERS = {
 
 @contextmanager
 def kernels_for_cpu_tensors():
-    with mock.patch.object(route_module, "_runs_kernels", lambda logits: True):
+    with mock.patch.object(route_eager, "_runs_kernels", lambda logits: True):
         yield
 
 

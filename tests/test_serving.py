@@ -1,5 +1,6 @@
 """What a server asks of topk: few compiles, done early; shared caches; graphs; many streams and threads."""
 
+import ctypes
 import json
 import os
 import subprocess
@@ -20,6 +21,7 @@ from topklab.core.device import A100, H100
 from topklab.core.keys import dtype_name
 from topklab.dispatch.choice import choose
 from topklab.runtime import cache, driver
+from topklab.runtime.launcher import Launch
 
 # One call for each family of kernels, with and without scratch: (shape, k, dim).
 CALLS = [((37, 128), 4, 1), ((4, 50257), 50, 1), ((2, 2**21), 256, 1), ((2, 50000), 5000, 1), ((900, 64), 4, 0)]
@@ -188,3 +190,20 @@ def test_ten_thousand_calls_from_four_threads_and_streams_beside_matmuls():
 
     before = run(5)
     assert all(now <= then for now, then in zip(run(10_000 // (4 * len(CALLS))), before, strict=True))
+
+
+def test_a_launch_with_its_rest_packed_once_passes_the_same_bytes(monkeypatch):
+    seen = []
+
+    def start(parameters):
+        pointers = (ctypes.c_void_p * 2).from_address(parameters)
+        seen.append([ctypes.string_at(at, size) for at, size in zip(pointers, (16, 12), strict=True)])
+
+    monkeypatch.setattr(driver, "bind", lambda *shape: start)
+    launch = Launch(None, "PP qi", 1, 32)
+    shorter = launch.with_rest(-3, 4)
+    for first in ((1, 2**47), (5, 0)):
+        launch(7, 7, 7, 7)  # must not disturb what is packed
+        shorter(*first)
+        launch(*first, -3, 4)
+        assert seen[-2] == seen[-1] != seen[-3]

@@ -4,12 +4,13 @@ import importlib
 from typing import Any
 
 from topklab.api.inspection import explain, trace, variants
+from topklab.api.route import route
 from topklab.api.topk import topk
 from topklab.core.errors import UnsupportedError
 
 __version__ = "0.1.0"
 
-__all__ = ["UnsupportedError", "explain", "topk", "trace", "variants"]
+__all__ = ["UnsupportedError", "explain", "route", "topk", "trace", "variants"]
 
 _LOADED_ON_FIRST_USE = {
     "argmax": "api.reductions",
@@ -19,7 +20,6 @@ _LOADED_ON_FIRST_USE = {
     "max": "api.reductions",
     "min": "api.reductions",
     "override": "integrations.override",
-    "route": "api.route",
     "warmup": "api.warmup",
 }
 

@@ -15,7 +15,7 @@ _MOST_EXPERTS = 2**30  # the kernels count columns, padding included, in int32
 
 def as_router(logits: Any, k: Any, scores: Any, groups: Any, top_groups: Any, renormalize: Any) -> Router:
     arguments.check_input(logits)
-    arguments.check_device(logits)
+    arguments.check_device(logits, meta=True)
     if not logits.is_floating_point():
         raise TypeError(f"logits must be floating point, not {logits.dtype}")
     if logits.ndim == 0:
@@ -57,7 +57,7 @@ def as_batch(router: Router, logits: torch.Tensor, bias: Any, indices: Any, n_ro
         indices = _as_dense("indices", indices, logits, (*logits.shape[:-1], router.k)).view(-1, router.k)
     if isinstance(n_rows, torch.Tensor):
         n_rows = _as_dense("n_rows", n_rows.squeeze(), logits, ())
-    elif n_rows is not None and not 0 <= (n_rows := arguments.as_int("n_rows", n_rows)) <= len(rows):
+    elif n_rows is not None and not 0 <= (n_rows := arguments.as_int("n_rows", n_rows)) <= rows.shape[0]:
         raise ValueError(f"n_rows must be from 0 to the number of rows, {len(rows)}, not {n_rows}")
     return Batch(rows, bias, indices, n_rows, float(scale))
 

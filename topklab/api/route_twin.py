@@ -35,7 +35,7 @@ def route_in_torch(router: Router, batch: Batch, counts: bool) -> Routing:
     weights = (weights * batch.scale).where(valid, 0).to(router.dtype)
 
     bits = valid.new_zeros(len(logits), 32 * router.words + 1)  # the last column takes the slots without an expert
-    bits = bits.scatter_(1, indices.where(valid, 32 * router.words), True)[:, :-1]
+    bits = bits.scatter(1, indices.where(valid, 32 * router.words), True)[:, :-1]
     places = torch.arange(32, dtype=torch.int32, device=bits.device)
     bitmatrix = (bits.unflatten(1, (router.words, 32)).int() << places).sum(2, dtype=torch.int32)
     return Routing(weights, indices, bitmatrix, bits[:, : router.experts].sum(0, dtype=torch.int32) if counts else None)
