@@ -188,6 +188,11 @@ def test_only_accepted_inputs_reach_the_function():
     assert not quick(fussy, shapes=[(3, 777, 7)]).passed and seen == {(777, 7)}
 
 
+def test_in_a_fixed_shape_the_values_shrink():
+    failure = quick(negative_nan_lowest, shapes=[(1, 128, 64)]).failures[0]
+    assert failure.x.shape == (1, 128) and bits_of(failure.x).count_nonzero() == 1
+
+
 def test_checking_nothing_is_no_pass():
     def refuses(x, k):
         raise topklab.UnsupportedError

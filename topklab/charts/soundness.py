@@ -14,7 +14,7 @@ _SHORT = {
     "nan_bits": "NaN bits",
     "zero_order": "zero",
     "tie_order": "tie",
-    "run_to_run": "varies",
+    "run_to_run": "run",
 }
 
 

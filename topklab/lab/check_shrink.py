@@ -1,5 +1,6 @@
 """From a failing input to a small one that fails in the same way."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
@@ -84,10 +85,12 @@ def _ranks(case: Case) -> Iterator[Case]:
 
 
 def _zeroed(case: Case) -> Iterator[Case]:
-    for keep in _without_a_run(case.values.shape[1]):
-        bits = bits_of(case.values).where(keep, 0)
-        if not torch.equal(bits, bits_of(case.values)):
-            yield replace(case, values=bits.view(case.values.dtype))
+    """Where the shape must stay, this is what is left of removing columns."""
+    bits = bits_of(case.values)
+    columns = (bits != 0).any(0).nonzero().flatten()
+    if len(columns):
+        for cleared in itertools.chain([columns], (columns[~keep] for keep in _without_a_run(len(columns)))):
+            yield replace(case, values=bits.index_fill(1, cleared, 0).view(case.values.dtype))
 
 
 def _weight(values: torch.Tensor) -> tuple[int, int, float]:

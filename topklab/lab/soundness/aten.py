@@ -25,14 +25,9 @@ def compared(where: torch.device, seed: int) -> list[dict[str, Any]]:
         for n, k in GATED:
             case = hard.case(Shape(device_of(where).sms, n, k), torch.float32, seed)
             (radix, aten), stable = _both(case, where), _as_bits(expected_of(case))
-            any_bit, nan = (radix != aten).any(0).any(1), case.values.isnan().any(1)
-            zero = ((case.values == 0) & case.values.signbit()).any(1)
             differing = {
                 "values": (radix[0] != aten[0]).any(1),
                 "indices": (radix[1] != aten[1]).any(1),
-                "with_nan": any_bit & nan,
-                "with_negative_zero": any_bit & ~nan & zero,
-                "with_neither": any_bit & ~nan & ~zero,
                 "radix_unstable": (radix != stable).any(0).any(1),
                 "aten_unstable": (aten != stable).any(0).any(1),
             }

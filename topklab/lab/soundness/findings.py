@@ -76,11 +76,11 @@ class Findings:
         table = self.aten
         if not (table["values"].any() or table.indices.any()):
             return f"Its values and indices equal aten's in all {table.rows.sum():,} rows."
-        total = table.sum(numeric_only=True)
+        differing = table.input[(table["values"] > 0) | (table.indices > 0)]
         return (
-            f"Of {total['rows']:,} rows, the values differ in {total['values']:,} and the indices in "
-            f"{total['indices']:,}. Of the rows that differ, {total['with_nan']:,} hold a NaN, "
-            f"{total['with_negative_zero']:,} more a -0.0, and {total['with_neither']:,} neither."
+            f"Of {table.rows.sum():,} rows, the values differ in {table['values'].sum():,} and the indices in "
+            f"{table.indices.sum():,}, all on {differing.nunique()} of the {table.input.nunique()} kinds of input: "
+            f"{_listed(differing)}."
         )
 
     def aten_stability(self) -> str:

@@ -48,7 +48,7 @@ def _cascade(reasoning: Reasoning, findings: Findings) -> tuple[str, str]:
         f"The published sentinel loses {logits['wrong']} of {logits['rows'] * logits['k']} winners in real logits.",
         f"Within {wraps:,} of 2^32 elements its counter wraps; narrowed, the loop then {' or '.join(seen)}."
         * bool(seen),
-        f"Unlike in torch, {' and '.join(orders)}." * bool(orders),
+        f"Unlike in a stable sort, {' and '.join(orders)}." * bool(orders),
     )
     return f"{algorithm}; {code}.", " ".join(filter(None, sentences))
 
@@ -56,7 +56,10 @@ def _cascade(reasoning: Reasoning, findings: Findings) -> tuple[str, str]:
 def _aten(findings: Findings) -> tuple[str, str]:
     table = findings.aten
     exact = "is not" if table["values"].any() or table.indices.any() else "was"
-    return f"Deterministic radix {exact} bit-exact with aten.", f"{findings.aten_summary()} {findings.aten_stability()}"
+    return (
+        f"topklab's deterministic radix {exact} bit-exact with aten.",
+        f"{findings.aten_summary()} {findings.aten_stability()}",
+    )
 
 
 def _variants(reasoning: Reasoning, findings: Findings) -> tuple[str, str]:
