@@ -36,6 +36,7 @@ CASES = {  # name: plan, n, k, dtype, largest, dim
     "large_k": (LargeK(3, 2, 12000, 17, 300), 20001, 4200, F32, True, 1),
     "large_k_bound_too_high": (LargeK(3, 2, 8000, 7, 5), 9001, 2100, F32, True, 1),
     "large_k_overflow": (LargeK(3, 2, 300, 7, 400), 9001, 300, F32, True, 1),
+    "large_k_many_merges": (LargeK(2, 2, 70000, 0, 0), 70001, 70000, F64, False, 1),
     "large_k_no_bound": (LargeK(1, 1, 2500, 0, 0), 2500, 2500, F64, False, 1),
 }
 
@@ -51,6 +52,7 @@ def case_on(where, name):
     if "cluster" in name and not device_of(torch.device(where)).has_clusters:
         pytest.skip("this GPU has no clusters")
     kinds = KINDS if where == "cuda" or "large_k" not in name else ("normal", "specials", "equal")
+    kinds = kinds[:1] if n > 50000 else kinds
     x = torch.cat([make(kind, (1, n), dtype) for kind in kinds])
     lengths = torch.tensor([n - 1, k - 1, n // 2, 0, k, n + 5, k + 1, 1, n // 3, 130])[: len(x)]
     return plan, (x if dim else x.T.contiguous()).to(where), k, dim, largest, lengths.to(where)

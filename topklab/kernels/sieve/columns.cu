@@ -1,14 +1,14 @@
 // An axis that is not last: a block takes 32 neighbouring rows, one per lane, and its warps share out the axis.
 //
 // Each row has a small list of survivors. When one fills, all are cut down to their k best and the bounds rise.
-// Every batch of loads is spread over the whole axis, so a sorted row raises its bound as fast as a shuffled one.
+// Batches are taken from both ends in turn, so a sorted row raises its bound at once.
 #include "common.cuh"
 #include "topklab/warp.cuh"
 
 constexpr int WARPS = PLAN_WARPS, THREADS = WARPS * WARP, IN_FLIGHT = sizeof(Bits) == 8 ? 8 : 16;
 constexpr int SLOTS_EACH = 8, SLOTS = WARPS * SLOTS_EACH;  // a team of WARPS lanes sorts one list
 
-using Batch = Vector<Bits, IN_FLIGHT>;  // a thread's elements at start + j * step
+using Batch = Vector<Bits, IN_FLIGHT>;  // a thread's elements at start + j * WARPS
 using QuickTest = Cut<Ordering>;
 
 struct Settings {
@@ -74,15 +74,15 @@ TOPKLAB_DEVICE Entry certain_bound(Shared& shared, const RowElements& row, u32 s
   return bound;
 }
 
-TOPKLAB_DEVICE Batch load_batch(const RowElements& row, u32 start, u32 step, u32 real) {
+TOPKLAB_DEVICE Batch load_batch(const RowElements& row, u32 start, u32 real) {
   Bits loaded[IN_FLIGHT];
   const Bits* at = row.address(start);
   if (__all_sync(ALL_LANES, real == IN_FLIGHT)) {
 #pragma unroll
-    for (int j = 0; j < IN_FLIGHT; ++j, at += row.offset(step)) loaded[j] = __ldcs(at);
+    for (int j = 0; j < IN_FLIGHT; ++j, at += row.offset(WARPS)) loaded[j] = __ldcs(at);
   } else {
 #pragma unroll
-    for (int j = 0; j < IN_FLIGHT; ++j, at += row.offset(step)) loaded[j] = j < real ? __ldcs(at) : 0;
+    for (int j = 0; j < IN_FLIGHT; ++j, at += row.offset(WARPS)) loaded[j] = j < real ? __ldcs(at) : 0;
   }
   Batch batch = {};
 #pragma unroll
@@ -91,17 +91,16 @@ TOPKLAB_DEVICE Batch load_batch(const RowElements& row, u32 start, u32 step, u32
 }
 
 // How many of a batch's positions lie before `end`.
-TOPKLAB_DEVICE u32 positions_before(u32 end, u32 start, u32 step) {
-  if (start + (IN_FLIGHT - 1) * step < end) return IN_FLIGHT;
-  return start < end ? (end - start + step - 1) / step : 0;
+TOPKLAB_DEVICE u32 positions_before(u32 end, u32 start) {
+  return lesser((greater(end, start) - start + WARPS - 1) / WARPS, u32(IN_FLIGHT));
 }
 
 // Append the pending elements of a batch to the lane's list, and return those that found no room.
-TOPKLAB_DEVICE u32 append(Shared& shared, const RowElements& row, const Batch& batch, u32 pending, u32 start, u32 step,
+TOPKLAB_DEVICE u32 append(Shared& shared, const RowElements& row, const Batch& batch, u32 pending, u32 start,
                           Entry bound) {
   while (pending) {
     const u32 bit = bit_width(pending) - 1, j = QuickTest::element_of(bit);
-    const Entry entry = row.entry(row.key(pick(batch.parts, j)), start + j * step);
+    const Entry entry = row.entry(row.key(pick(batch.parts, j)), start + j * WARPS);
     if (entry >= bound) {
       const u32 slot = atomicAdd(&shared.counts[lane_id()], 1);
       if (slot >= SLOTS) break;
@@ -128,6 +127,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Entry) == 8 ? 1024 
   const u32 span = elements.length;
   elements.length = greater(0ll, lesser(i64(span), row.length - i64(elements.first)));
 
+  const u32 batches = (span + WARPS * IN_FLIGHT - 1) / (WARPS * IN_FLIGHT);
+  const auto start_of = [&](u32 turn) {
+    return (turn % 2 ? batches - 1 - turn / 2 : turn / 2) * WARPS * IN_FLIGHT + warp;
+  };
+  // Loads stop while the lists are sorted, so before that L2 is asked for the next two batches.
+  const auto prefetch = [&](u32 turn) {
+    const u32 mine = turn + lane_id() / IN_FLIGHT, position = start_of(mine) + lane_id() % IN_FLIGHT * WARPS;
+    if (mine < batches && position < elements.length) prefetch_line(elements.address(position));
+  };
+
+  if (PLAN_PREFETCH) prefetch(0);
   Entry bound = certain_bound(shared, elements, span, k);
   if (TRACED && warp == 0 && number < layout.rows) {
     u32 reaching = 0;
@@ -136,19 +146,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Entry) == 8 ? 1024 
     settings.trace[number * settings.parts + part_number] = TraceRecord::of(bound, codec, reaching);
   }
 
-  const u32 batches = (span + WARPS * IN_FLIGHT - 1) / (WARPS * IN_FLIGHT), step = batches * WARPS;
   QuickTest with_ties = elements.cut_with_ties(bound);
-  for (u32 start = warp * batches; start < (warp + 1) * batches; ++start) {
-    const u32 real = positions_before(elements.length, start, step);
-    const Batch batch = load_batch(elements, start, step, real);
-    if (const u32 ahead = start + 1 + lane_id() * step;
-        PLAN_PREFETCH && lane_id() < IN_FLIGHT && ahead < elements.length)
-      prefetch_line(elements.address(ahead));
+  for (u32 turn = 0; turn < batches; ++turn) {
+    const u32 start = start_of(turn), real = positions_before(elements.length, start);
+    const Batch batch = load_batch(elements, start, real);
+    if (PLAN_PREFETCH == 1) prefetch(turn + 1);
     u32 pending = with_ties.passing(batch) & QuickTest::first_elements(real);
     if (__popc(pending) > 4)  // many of them may be ties that come too late to win
       pending &= elements.cut_without_ties(bound).passing(batch) |
-                 QuickTest::first_elements(positions_before(elements.ties_end(bound), start, step));
-    while (__syncthreads_or(pending = append(shared, elements, batch, pending, start, step, bound))) {
+                 QuickTest::first_elements(positions_before(elements.ties_end(bound), start));
+    while (__syncthreads_or(pending = append(shared, elements, batch, pending, start, bound))) {
+      if (PLAN_PREFETCH == 2) prefetch(turn + 1);
       keep_best(shared, k);
       bound = greater(bound, kth_best(shared, k)), with_ties = elements.cut_with_ties(bound);
       __syncthreads();

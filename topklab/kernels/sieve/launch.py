@@ -10,6 +10,7 @@ from topklab.core.integers import ceil_div
 from topklab.core.keys import dtype_name
 from topklab.core.problem import Problem
 from topklab.kernels import layout
+from topklab.kernels.one_launch import OneLaunch
 from topklab.kernels.sieve.shapes import (
     GUESS_THREADS,
     WARP,
@@ -29,9 +30,9 @@ from topklab.runtime.launcher import Launch
 from topklab.runtime.nvrtc import CudaSource
 
 _HERE = Path(__file__).parent
-_DIGIT_BITS, _SORT_THREADS = 11, 512  # as in large_k.cuh and large_k_sort.cu
+_DIGIT_BITS, _SORT_THREADS, _FAN_IN = 11, 512, 16  # as in large_k.cuh and large_k_sort.cu
 EARLY = True
-EXTRA = {"RESIDENT": 1024, "PREFETCH": 1}
+EXTRA = {"PREFETCH": 2}
 
 
 class Stage(NamedTuple):
@@ -98,6 +99,9 @@ def prepare(problem: Problem, plan: Plan, trace: torch.Tensor | None = None) -> 
     ]
     shape = layout.layout(problem)
     *offsets, scratch_bytes = (sum(ceil_div(size, 16) * 16 for size in buffers[:i]) for i in range(len(buffers) + 1))
+    if len(launches) == 1 and not scratch_bytes:
+        launch, settings = launches[0]
+        return OneLaunch(launch, *shape, *offsets, *settings)
 
     def run(tensors: Tensors) -> None:
         addresses = offsets
@@ -164,7 +168,7 @@ def _columns(problem: Problem, plan: Columns, source: _Source) -> Stage:
 
 def _large_k(problem: Problem, plan: LargeK, source: _Source) -> Program:
     def stage(step: str, parts: int, number: int = 0, last: bool = False, shared: int = 0) -> Stage:
-        sorts = step in ("sort_tiles", "merge_runs")
+        sorts = step in ("sort_tiles", "merge_tiles", "merge_runs")
         threads = _SORT_THREADS if sorts else GUESS_THREADS if step == "guess" else 256
         name = f"large_k_{step}"
         kernel = source("large_k_sort" if sorts else "large_k_select", name, KERNEL=name, STEP=step, THREADS=threads)
@@ -174,15 +178,17 @@ def _large_k(problem: Problem, plan: LargeK, source: _Source) -> Program:
     entry, tile = entry_bytes(problem), most_capacity(problem, _SORT_THREADS)
     digits = ceil_div(8 * problem.dtype.itemsize + _index_bits(problem), _DIGIT_BITS)
     tiles = ceil_div(problem.k, tile)
-    merges = (tiles - 1).bit_length()
+    merges = (ceil_div(tiles, _FAN_IN) - 1).bit_length()  # of pairs
     stages = [stage("guess", 1, shared=block_bytes(problem, GUESS_THREADS, GUESS_THREADS))]
     if plan.sample_every:
         stages.append(stage("filter", plan.parts))
     stages += [stage("narrow", plan.select_parts, digit) for digit in range(digits)]
     stages.append(stage("gather", plan.select_parts, last=not problem.sorted))
     if problem.sorted:
-        stages.append(stage("sort_tiles", tiles, last=merges == 0, shared=block_bytes(problem, _SORT_THREADS, tile)))
-        stages += [stage("merge_runs", tiles, merge, merge == merges - 1) for merge in range(merges)]
+        stages.append(stage("sort_tiles", tiles, last=tiles == 1, shared=block_bytes(problem, _SORT_THREADS, tile)))
+        if tiles > 1:
+            stages.append(stage("merge_tiles", ceil_div(problem.k, _SORT_THREADS), last=merges == 0))
+        stages += [stage("merge_runs", tiles, merge, merge == merges) for merge in range(1, merges + 1)]
     state = ((1 << _DIGIT_BITS) + 16) * entry // 2
     per_row = (state, plan.capacity * entry, problem.k * entry * problem.sorted)
     return Program(stages, tuple(problem.rows * size for size in per_row))

@@ -59,7 +59,7 @@ __device__ __noinline__ u32 read_again(Segment segment, Entry bound, u32 k, u32 
   return own.count;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, PLAN_RESIDENT / THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
     long_rows(const Tensors tensors, const Layout layout, const Settings settings) {
   Buffer& own = buffer();
   const u32 blocks = 1u << settings.cluster_bits, block = blockIdx.x & (blocks - 1),

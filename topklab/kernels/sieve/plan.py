@@ -55,28 +55,31 @@ def _short(problem: Problem, device: Device) -> ShortRows | None:
     most_each = 16 if problem.dtype.itemsize == 8 else 32
     span = max(8, next_power_of_two(problem.n))
     slots = clamp(next_power_of_two(2 * problem.k), 8, span)
-    # The smallest team has the fewest shuffles per row; but while SMs stand idle, a larger one ends sooner.
     team = max(1, span // most_each, slots // (most_each // 4))
     if team > WARP:
         return None
     if problem.strides.axis == 1:
+        # Small teams shuffle least. But a team that can halve its registers without adding slots gains more from
+        # occupancy, and while SMs stand idle, the largest team ends soonest.
+        if slots == 2 * team < WARP or problem.rows * team < device.sms * 128:
+            team = clamp(span // 8, team, 2 * team if problem.rows * team >= device.sms * 128 else WARP)
         team = max(team, min(4, span // 8))  # four lanes fill a sector
-        if problem.rows * team < device.sms * 128:
-            team = clamp(span // 8, team, WARP)
     return ShortRows(team, span // team, max(1, slots // team))
 
 
 def _columns(problem: Problem, device: Device) -> Columns | None:
     if problem.strides.axis == 1 or problem.strides.inner != 1 or problem.inner < 8:
         return None
-    warps = 8 if problem.k <= 16 else 16 if problem.k <= 32 else 32
-    fits = shared_bytes(problem, Columns(warps)) <= device.shared_per_block
-    if not (128 < problem.n <= 1 << 31 and problem.k <= 128 and fits):
+    lists = Columns(warps=8 if problem.k <= 16 else 16 if problem.k <= 32 else 32)
+    if problem.k > (128 if entry_bytes(problem) == 8 else 32) or shared_bytes(problem, lists) > device.shared_per_block:
         return None
-    wanted = device.sms * RESIDENT_THREADS // (warps * WARP * ceil_div(problem.rows, WARP))
-    parts = _affordable_parts(problem, min(wanted, problem.n // (64 * warps)))  # at least four batches each
+    # A block sorts 32 lists at least twice, which only pays on long rows and an input too large to read strided.
+    if not 4 * lists.slots <= problem.n <= 1 << 31 or problem.rows * problem.n < lists.slots << 16:
+        return None
+    wanted = device.sms * RESIDENT_THREADS // (lists.warps * WARP * ceil_div(problem.rows, WARP))
+    parts = _affordable_parts(problem, min(wanted, problem.n // (8 * lists.slots)))
     merge = _merge(problem, device, parts)
-    return Columns(warps, parts, merge) if merge or parts == 1 else None
+    return Columns(lists.warps, parts, merge) if merge or parts == 1 else None
 
 
 def _long(problem: Problem, device: Device) -> LongRows | None:
@@ -110,9 +113,12 @@ def _spread(problem: Problem, device: Device, length: int, size: int) -> Sieve |
     if device.has_clusters:  # a cluster lies within one GPC, so larger ones leave some SMs unused
         cluster = previous_power_of_two(min(8, device.sms // problem.rows, size // (12 << 10)))
         cluster //= 2 if cluster > 2 and problem.rows * cluster > 0.85 * device.sms else 1
+    # Every thread pays for both rankings, so 1024 of them need a long share to be worth it.
     to_fill = previous_power_of_two(device.sms * RESIDENT_THREADS // (problem.rows * cluster))
-    alone = min(to_fill, next_power_of_two(size // cluster // 128), 1024)
-    return _sieve(problem, device, length, max(clamp(previous_power_of_two(size // 256), WARP, 256), alone), cluster)
+    alone = min(to_fill, next_power_of_two(length // cluster // 16), 1024 if size // cluster > 128 << 10 else 512)
+    # Among many rows, a block should have at least four tiles per warp, and few survivors per thread.
+    crowded = max(min(previous_power_of_two(size // 256), 256), min(previous_power_of_two(size // 256), problem.k, 512))
+    return _sieve(problem, device, length, max(WARP, previous_power_of_two(crowded), alone), cluster)
 
 
 def _sieve(problem: Problem, device: Device, length: int, wanted_threads: int, cluster: int) -> Sieve | None:
@@ -129,21 +135,24 @@ def sieve_of(problem: Problem, device: Device, length: int, threads: int, cluste
     everything = Sieve(threads, max(length, problem.k), 0, 0, cluster) if length <= most else None
     if everything and length <= max(3 * problem.k, 2 * threads):
         return everything
-    guess = cheapest_guess(length, problem.k, threads, most, length / 3)
+    # A cluster shares the read but not the ranking, so its survivors cost more.
+    guess = cheapest_guess(length, problem.k, threads, most, length / 3, 4 if cluster == 1 else 10)
     if guess is None:
         return everything
     # Room beyond the guess's needs helps on lumpy data, but all shared memory is taken from the L1 cache.
     capacity = min(most, max(guess.capacity, 4 * threads))
-    return Sieve(threads, capacity, guess.every, guess.rank, cluster)
+    # What is prefetched must stay in L2 until it is read: so one tile, unless the whole input is small.
+    prefetch_tiles = 1 if cluster == 1 or problem.input_bytes > device.l2_bytes // 4 else 4
+    return Sieve(threads, capacity, guess.every, guess.rank, cluster, prefetch_tiles)
 
 
 def _large_k(problem: Problem, device: Device) -> LargeK:
     n, k = problem.n, problem.k
-    blocks = max(device.sms * RESIDENT_THREADS // 256 // problem.rows, 1)
+    blocks = max(device.sms * device.threads_per_sm // 256 // problem.rows, 1)
     parts = max(min(blocks, ceil_div(n, 4096)), ceil_div(n, MOST_PART))
     # Both buffers and the row's state stay within 4% of the input plus 7 times the output.
     room = (problem.input_bytes // 25 + 7 * problem.output_bytes) // problem.rows // entry_bytes(problem) - k - 1100
-    guess = cheapest_guess(n, k, GUESS_THREADS, min(room, n // 8), clamp(n // 4096, 1 << 14, 1 << 18))
+    guess = cheapest_guess(n, k, GUESS_THREADS, min(room, n // 8), clamp(n // 4096, 1 << 14, 1 << 18), 4)
     if guess is None:
         return LargeK(parts, parts, k, 0, 0)
     select_parts = max(min(parts, ceil_div(guess.capacity, 2048)), ceil_div(n, MOST_PART))

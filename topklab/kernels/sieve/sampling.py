@@ -8,7 +8,6 @@ from topklab.core.integers import clamp
 RUN = 16  # neighbours that are sampled together
 MOST_STEP = 1 << 26  # between a thread's samples, so that its positions fit in 32 bits
 _SIGMAS = 4.2  # on shuffled data, a guess fails in about one row in 50,000
-_SURVIVOR_COST = 3  # keeping and ranking a survivor takes about as long as sampling this many elements
 
 
 class Guess(NamedTuple):
@@ -32,14 +31,19 @@ def guess_for(k: int, threads: int, every: int) -> Guess | None:
     return Guess(every, rank, sampled * every, math.ceil(most * every))
 
 
-def cheapest_guess(n: int, k: int, threads: int, capacity: int, most_samples: float) -> Guess | None:
-    """The least work in sampling plus ranking, among the guesses whose survivors fit `capacity`."""
+def cheapest_guess(
+    n: int, k: int, threads: int, capacity: int, most_samples: float, survivor_cost: int
+) -> Guess | None:
+    """The least work in sampling plus ranking, among the guesses whose survivors fit `capacity`.
+
+    Keeping and ranking a survivor counts as much as sampling `survivor_cost` elements.
+    """
     best, least = None, math.inf
     every = math.ceil(n / most_samples) | 1
     while every * RUN <= capacity and every * threads <= clamp(n, threads, MOST_STEP):
         guess = guess_for(k, threads, every)
         if guess and guess.capacity <= capacity:
-            cost = n / every + _SURVIVOR_COST * guess.survivors
+            cost = n / every + survivor_cost * guess.survivors
             if cost >= least:
                 break
             best, least = guess, cost

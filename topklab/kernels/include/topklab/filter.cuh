@@ -8,15 +8,15 @@
 
 namespace topklab {
 
-// One warp's share of a pass over a segment of at most 2^30 elements. The warps take tiles of it in turn.
+// One warp's share of a pass over a segment of at most 2^30 elements. The warps take its 512-byte loads in turn, so
+// that they share the survivors even where these lie together. A tile is the loads that a warp has in flight.
 template <typename Segment>
 class Filter {
   using Bits = typename Segment::Bits;
   using Entry = typename Segment::Entry;
   using Cut = typename Segment::Cut;
   static constexpr int WIDTH = sizeof(Bits) == 1 ? 8 : 16 / sizeof(Bits);
-  static constexpr int IN_FLIGHT = 4,
-                       TILE = IN_FLIGHT * WARP * WIDTH;  // 64 KiB per SM; 2, 6 and 8 were slower on an H100
+  static constexpr int IN_FLIGHT = 4;  // 64 KiB per SM; 2, 6 and 8 were slower on an H100
   using Loaded = Vector<Bits, WIDTH>;
 
  public:
@@ -27,10 +27,10 @@ class Filter {
 
   // For warp number `warp` of the `warps` that share the segment. Starts the first loads.
   TOPKLAB_DEVICE Filter(const Segment& segment, Queue& queue, u32 warp, u32 warps)
-      : segment(segment), queue(queue), step(warps * TILE) {
+      : segment(segment), queue(queue), step(warps * WARP * WIDTH) {
     const u32 length = segment.length;
     const u32 head = Segment::STRIDED ? 0 : lesser(u32(-u64(segment.data) % Loaded::BYTES / sizeof(Bits)), length);
-    end = length - (length - head) % WIDTH, tile = head + warp * TILE;
+    end = length - (length - head) % WIDTH, tile = head + warp * WARP * WIDTH;
     load_tile();
     // The last warp also takes the few elements before and after the aligned vectors.
     edge_position = warp != warps - 1 ? length : lane_id() < head ? lane_id() : end + lane_id() - head;
@@ -39,11 +39,11 @@ class Filter {
 
   // Ask L2 for the warp's next tiles.
   TOPKLAB_DEVICE void prefetch(u32 tiles) const {
-    constexpr u32 LINE = 128 / sizeof(Bits), LINES = TILE / LINE;
+    constexpr u32 LINE = 128 / sizeof(Bits), LINES = WARP * WIDTH / LINE;
     if constexpr (Segment::STRIDED) return;
 #pragma unroll 1
-    for (u32 ahead = 1 + lane_id() / LINES; ahead <= tiles; ahead += WARP / LINES)
-      if (const u32 position = tile + ahead * step + lane_id() % LINES * LINE; position < end)
+    for (u32 load = lane_id() / LINES; load < tiles * IN_FLIGHT; load += WARP / LINES)
+      if (const u32 position = tile + (IN_FLIGHT + load) * step + lane_id() % LINES * LINE; position < end)
         prefetch_line(segment.address(position));
   }
 
@@ -57,8 +57,8 @@ class Filter {
     const Cut with_ties = segment.cut_with_ties(bound), without_ties = segment.cut_without_ties(bound);
     const u32 ties_end = segment.ties_end(bound);
     for (u32 queued = 0; tile < end;) {
-      queued = enqueue_tile(tile < ties_end ? with_ties : without_ties, queued);
-      tile += step;
+      queued = enqueue_tile([&](int load) { return tile + load * step < ties_end ? with_ties : without_ties; }, queued);
+      tile += IN_FLIGHT * step;
       load_tile();
       for (const u32 least = tile < end ? WARP : 1; queued >= least;) queued = drain(with_ties, queued, offer);
     }
@@ -67,33 +67,33 @@ class Filter {
  private:
   const Segment& segment;
   Queue& queue;
-  const u32 step;
-  u32 tile, end;  // positions: of the tile in flight, and past the last aligned vector
+  const u32 step;  // between the warp's loads
+  u32 tile, end;   // positions: of the tile in flight, and past the last aligned vector
   Loaded loaded[IN_FLIGHT];
   u32 edge_position;
   Bits edge;
 
-  TOPKLAB_DEVICE u32 position_of(int load) const { return tile + (load * WARP + lane_id()) * WIDTH; }
-  TOPKLAB_DEVICE bool within(int load) const { return int(end - position_of(0)) > load * WARP * WIDTH; }
+  TOPKLAB_DEVICE u32 position_of(int load) const { return tile + lane_id() * WIDTH + load * step; }
+  TOPKLAB_DEVICE bool within(int load) const { return position_of(load) < end; }
 
   TOPKLAB_DEVICE void load_tile() {
-    const Bits* const first = segment.address(position_of(0));
 #pragma unroll
     for (int j = 0; j < IN_FLIGHT; ++j) {
       if constexpr (Segment::STRIDED) {  // neighbouring rows share these sectors, so they should stay in the caches
 #pragma unroll
         for (int i = 0; i < WIDTH; ++i)
-          loaded[j].set(i, within(j) ? load_global(first + segment.offset(j * WARP * WIDTH + i)) : 0);
+          loaded[j].set(i, within(j) ? load_global(segment.address(position_of(j) + i)) : 0);
       } else if (within(j)) {
-        loaded[j] = Loaded::load_once(first + j * WARP * WIDTH);
+        loaded[j] = Loaded::load_once(segment.address(position_of(j)));
       }
     }
   }
 
-  TOPKLAB_DEVICE u32 enqueue_tile(Cut cut, u32 queued) {
+  template <typename CutOf>
+  TOPKLAB_DEVICE u32 enqueue_tile(CutOf cut_of, u32 queued) {
 #pragma unroll
     for (int j = 0; j < IN_FLIGHT; ++j) {
-      const bool hit = cut.any_passes(loaded[j]) & within(j);
+      const bool hit = cut_of(j).any_passes(loaded[j]) & within(j);
       const u32 hits = __ballot_sync(ALL_LANES, hit), slot = queued + __popc(hits & lanes_below());
       if (hit) queue.vectors[slot] = loaded[j], queue.positions[slot] = position_of(j);
       queued += __popc(hits);
