@@ -13,6 +13,8 @@ RENORMALIZE_EPSILON = 1e-20  # DeepSeek-V3's: scores that all underflow give wei
 
 # Beyond these, a program's tile no longer fits its registers.
 MOST_FUSED_K, MOST_FUSED_GROUPS = 64, 64
+# On an H100 at 16384 rows: the best of 16, 32 and 64 for 128 bf16 experts. For 256 grouped fp32 experts, 64 is 4%
+# faster there and 44% slower at 64 rows.
 _ELEMENTS_PER_THREAD = 32
 _WIDEST_STEP = 1024
 
