@@ -17,7 +17,7 @@ MOST_THREADS = 1024  # and so the most slots: the merge takes a thread for each
 _MOST_BLOCKS = 2**31 - 1
 _MOST_LOADS = 16
 _LEAST_SHARE = 32  # elements per thread: every thread's first is inserted, so fewer would mostly contend
-_TILE_BYTES = 32  # per thread. This and one resident grid were fastest on an H100, for k of 4 to 64 in 2^28 float32
+_TILE_BYTES = 32  # per thread. Tuned with the grid (one resident wave) on an H100: k of 4 to 64 in a row of 2^28
 
 
 @dataclass(frozen=True)
