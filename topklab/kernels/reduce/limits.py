@@ -13,7 +13,7 @@ MOST_SLOT_BYTES = 3968  # keeps a thread's local memory under 4 KiB
 MOST_UNROLLED_SLOTS = 64  # more would take minutes to compile, and spill anyway
 MOST_LOADS = 16
 MOST_SPLITS = 1 << 16
-MOST_STEPS = 1 << 24  # of the selection network in one thread; on an H100 a step takes up to 0.1 microseconds
+MOST_STEPS = 1 << 24  # of the selection network in one thread; a lone row at this limit takes an H100 0.2 s
 _LEAST_STEPS_PER_ELEMENT = 8  # with fewer slots, a lone thread waits for memory instead
 
 
