@@ -16,6 +16,7 @@ _LOADED_ON_FIRST_USE = {
     "argmax": "api.reductions",
     "argmin": "api.reductions",
     "autotune": "lab.autotune",
+    "bench": "lab.bench",
     "check": "lab.check",
     "max": "api.reductions",
     "min": "api.reductions",

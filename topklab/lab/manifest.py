@@ -20,8 +20,8 @@ def manifest_of(settings: Settings, where: torch.device, commit: str | None = No
     return {
         "format_version": FORMAT_VERSION,
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        "gpu": dataclasses.asdict(device_of(where)),
-        "driver": driver_version(),
+        "gpu": dataclasses.asdict(device_of(where)) if where.type == "cuda" else {"name": "cpu"},
+        "driver": driver_version() if where.type == "cuda" else None,
         "versions": {
             "topklab": topklab.__version__,
             "python": platform.python_version(),

@@ -6,12 +6,12 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from topklab.core.device import device_of
-from topklab.core.errors import UnsupportedError, require
+from topklab.core.errors import require
 from topklab.core.keys import dtype_name
 from topklab.integrations import override
 from topklab.lab import timing
@@ -23,6 +23,9 @@ from topklab.lab.referee import Referee
 from topklab.lab.runs import COLUMNS, Run
 from topklab.lab.settings import Settings
 from topklab.lab.workloads import Workload
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Progress = Callable[[int, int, str], None]  # workloads done, their total, what is happening now
 Record = dict[str, Any]
@@ -56,11 +59,34 @@ def gpu() -> torch.device:
     return torch.device("cuda", torch.cuda.current_device())
 
 
+def refuse_override(where: torch.device) -> None:
+    if override._enabled[where.type]:
+        raise ValueError("topklab.override() is on, so torch.topk would be topklab itself; end it before measuring")
+
+
+def torch_kernels(samples: "pd.DataFrame") -> dict[str, int]:
+    """In how many cases each of torch's kernels was timed."""
+    cases = samples[(samples.contestant == "torch") & (samples.status == "ok") & (samples["sample"] == 0)]
+    return dict(Counter(cases.implementation))
+
+
+@contextlib.contextmanager
+def noting(record: Record) -> Iterator[None]:
+    """A contestant's refusal or failure goes into its record, and the others go on."""
+    try:
+        yield
+    except NotImplementedError as error:
+        record |= {"status": "unsupported", "detail": str(error)}
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        record |= {"status": "failed", "detail": str(error) or type(error).__name__}
+
+
 def measure(settings: Settings, progress: Progress = lambda *_: None, commit: str | None = None) -> Run:
     """Time the engine, the settings' variants and peers, and the floor on the current GPU."""
     where, started = gpu(), time.monotonic()
-    if override._enabled[where.type]:
-        raise ValueError("topklab.override() is on, so torch.topk would be topklab itself; end it before measuring")
+    refuse_override(where)
     pandas = require("pandas", "measure")
     manifest = manifest_of(settings, where, commit)
     contestants = line_up(settings.variants, settings.peers)
@@ -76,8 +102,7 @@ def measure(settings: Settings, progress: Progress = lambda *_: None, commit: st
             records += _measure_workload(workload, settings, contestants, flush)
     progress(total, total, "done")
     samples = pandas.DataFrame(records, columns=COLUMNS).astype({"microseconds": float})
-    torch_cases = samples[(samples.contestant == "torch") & (samples.status == "ok") & (samples["sample"] == 0)]
-    manifest["torch_topk"] = dict(Counter(torch_cases.implementation))
+    manifest["torch_topk"] = torch_kernels(samples)
     manifest["seconds"] = round(time.monotonic() - started, 1)
     return Run(samples, manifest)
 
@@ -107,18 +132,29 @@ def _measure_workload(
 def _capture(
     contestant: Contestant, sorted: bool, workload: Workload, inputs: list[torch.Tensor], flush: torch.Tensor
 ) -> _Entry:
-    try:
+    why_not: Record = {}
+    with noting(why_not):
         call, implementation = contestant.prepare(workload, sorted, inputs[0])
         return _Entry(contestant, sorted, timing.Replay(call, inputs, flush), implementation)
-    except UnsupportedError as error:
-        return _Entry(contestant, sorted, status="unsupported", detail=str(error))
-    except torch.OutOfMemoryError:
-        raise
-    except RuntimeError as error:
-        return _Entry(contestant, sorted, status="failed", detail=str(error))
+    return _Entry(contestant, sorted, **why_not)
 
 
-def _measure_case(workload: Workload, distribution: str, entries: list[_Entry], referee: Referee) -> Iterator[Record]:
+def measure_case(
+    workload: Workload,
+    distribution: str,
+    sorted: bool,
+    field: list[tuple[Contestant, list[torch.Tensor]]],
+    flush: torch.Tensor,
+    budget_s: float,
+) -> list[Record]:
+    """One case. Each contestant comes with its own choice of filled inputs, and all choices end with the same one."""
+    entries = [_capture(contestant, sorted, workload, inputs, flush) for contestant, inputs in field]
+    return list(_measure_case(workload, distribution, entries, Referee(field[0][1][-1], workload), budget_s))
+
+
+def _measure_case(
+    workload: Workload, distribution: str, entries: list[_Entry], referee: Referee, budget_s: float = _BUDGET_S
+) -> Iterator[Record]:
     right: dict[timing.Replay, Record] = {}
     for entry in entries:
         record = _record(workload, distribution, entry)
@@ -131,21 +167,27 @@ def _measure_case(workload: Workload, distribution: str, entries: list[_Entry], 
             yield record | {"status": "wrong", "detail": fault}
         else:
             right[entry.replay] = record
-    for record, times in zip(right.values(), timing.samples_in_turn([*right], _MOST_SAMPLES, _BUDGET_S), strict=True):
+    for record, times in zip(right.values(), timing.samples_in_turn([*right], _MOST_SAMPLES, budget_s), strict=True):
         yield from (record | {"sample": number, "microseconds": taken} for number, taken in enumerate(times))
 
 
 def _record(workload: Workload, distribution: str, entry: _Entry) -> Record:
+    outcome = {"implementation": entry.implementation, "status": entry.status, "detail": entry.detail}
+    return case_record(workload, distribution, entry.sorted, entry.contestant) | outcome
+
+
+def case_record(workload: Workload, distribution: str, sorted: bool, contestant: Contestant) -> Record:
+    """A first cold sample that went well, without its time."""
     return vars(workload) | {
         "workload": str(workload),
         "dtype": dtype_name(workload.dtype),
         "distribution": distribution,
-        "sorted": entry.sorted,
+        "sorted": sorted,
         "timing": "cold",
-        "contestant": entry.contestant.name,
-        "role": entry.contestant.role,
-        "implementation": entry.implementation,
-        "status": entry.status,
-        "detail": entry.detail,
+        "contestant": contestant.name,
+        "role": contestant.role,
+        "implementation": "",
+        "status": "ok",
+        "detail": "",
         "sample": 0,
     }

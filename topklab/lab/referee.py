@@ -21,6 +21,8 @@ class Referee:
         """What is wrong with a result, if anything. Short of the whole contract, any of the tied elements will do."""
         values, indices = result
         values = values.movedim(self._workload.dim, -1)
+        if values.shape != self._keys.shape or values.dtype != self._rows.dtype:
+            return f"values of shape {tuple(values.shape)} and {values.dtype}"
         keys = self._keys_of(values)
         if not torch.equal(keys if sorted else keys.sort(descending=True).values, self._keys):
             return "not the top k values in order" if sorted else "not the top k values"
@@ -40,6 +42,10 @@ class Referee:
         if whole_contract and not torch.equal(got, stable):
             return "ties do not go to the lower index"
         return None
+
+    def is_about(self, x: torch.Tensor) -> bool:
+        """Whether x holds the very bits that it judges by."""
+        return torch.equal(bits_of(x.movedim(self._workload.dim, -1)), bits_of(self._rows))
 
     def _keys_of(self, values: torch.Tensor) -> torch.Tensor:
         return ordered_keys(values, self._workload.largest)

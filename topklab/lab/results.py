@@ -6,7 +6,7 @@ import pandas as pd
 from topklab.lab.runs import CASE, ENTRY, Run
 
 KEY = ["regime", "workload", "distribution", "order"]
-_ROLES = ("engine", "variant", "peer", "values_only", "floor")
+_ROLES = ("engine", "variant", "own", "peer", "values_only", "floor")
 
 # Two medians closer than this say nothing about which kernel is faster.
 NOISE_SHARE, NOISE_MICROSECONDS = 0.03, 0.5

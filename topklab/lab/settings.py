@@ -24,18 +24,23 @@ class Settings:
         cls, workloads: Names = (), distributions: Names = (), variants: Names = (), peers: Names = (), seed: int = 0
     ) -> "Settings":
         """By default every standard workload on every distribution, beside torch. Unknown names raise ValueError."""
+        shapes = select(name for word in words(workloads) for name in ([word] if word != "all" else REGIMES))
+        return cls.over(shapes, distributions, variants, peers, seed)
+
+    @classmethod
+    def over(cls, shapes: list[Workload], distributions: Names, variants: Names, peers: Names, seed: int) -> "Settings":
+        """As `of`, for workloads that are already made."""
         if not 0 <= seed < 2**63:
             raise ValueError(f"the seed must be from 0 to 2**63 - 1, not {seed}")
-        values = _known("distribution", words(distributions) or ["all"], DISTRIBUTIONS)
-        shapes = select(name for word in words(workloads) for name in ([word] if word != "all" else REGIMES))
+        values = known("distribution", words(distributions) or ["all"], DISTRIBUTIONS)
         shapes = [shape for shape in shapes if any(applies(name, shape) for name in values)]
         if not shapes:
             raise ValueError(f"real logits have rows of {real_logits().shape[1]}, and none of these workloads has")
         return cls(
             tuple(shapes),
             values,
-            _known("variant", words(variants), registry()),
-            _known("peer", ["torch", *words(peers)], PEERS),
+            known("variant", words(variants), registry()),
+            known("peer", ["torch", *words(peers)], PEERS),
             seed,
         )
 
@@ -44,8 +49,9 @@ def words(names: Names) -> list[str]:
     return (names if isinstance(names, str) else " ".join(names)).split()
 
 
-def _known(kind: str, names: list[str], known: Collection[str]) -> tuple[str, ...]:
+def known(kind: str, names: list[str], choices: Collection[str]) -> tuple[str, ...]:
+    """The choices that are named, in their own order."""
     for name in names:
-        if name not in (*known, "all"):
-            raise ValueError(f"unknown {kind} {name!r}; give `all` or any of {', '.join(known)}")
-    return tuple(name for name in known if name in names or "all" in names)
+        if name not in (*choices, "all"):
+            raise ValueError(f"unknown {kind} {name!r}; give `all` or any of {', '.join(choices)}")
+    return tuple(name for name in choices if name in names or "all" in names)

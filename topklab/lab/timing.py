@@ -1,5 +1,6 @@
-"""Device time of a call with a cold L2 cache, from CUDA-graph replays over distinct inputs. Needs only torch."""
+"""A call's device time, cold or warm, from CUDA-graph replays; and its eager wall time. Needs only torch."""
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ _FLUSH_L2S, _LEAST_FLUSH_BYTES = 4, 256 << 20
 # One replay covers about this much input, so that the graph's own launch is a small share of its time.
 _REPLAY_BYTES, _MOST_INPUTS = 256 << 20, 32
 _LEAST_SAMPLES = 3
+# An eager sample lasts about this long, so that the one wait at its end is a small share of it.
+_EAGER_SAMPLE_US, _MOST_EAGER_CALLS = 2000, 200
 
 
 def inputs_needed(input_bytes: int) -> int:
@@ -48,7 +51,7 @@ class Replay:
     def sample(self) -> float:
         """Microseconds per call in one more replay."""
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        self._flush.sum()  # a read, so that the replay has no dirty lines to write back
+        self._set_cache()
         start.record()
         self._graph.replay()
         end.record()
@@ -59,8 +62,43 @@ class Replay:
         """Up to `most` samples: past three, no more once they have taken `budget_s` of device time."""
         return samples_in_turn([self], most, budget_s)[0]
 
+    def _set_cache(self) -> None:
+        self._flush.sum()  # a read, so that the replay has no dirty lines to write back
 
-def samples_in_turn(replays: Sequence[Replay], most: int = 15, budget_s: float = 0.1) -> list[list[float]]:
+
+class WarmReplay(Replay):
+    """Calls on one input, which stays in L2 as far as it fits."""
+
+    def __init__(self, call: Callable[[torch.Tensor], Any], x: torch.Tensor) -> None:
+        super().__init__(call, [x] * inputs_needed(x.nbytes), x)
+
+    def _set_cache(self) -> None:
+        self._graph.replay()
+
+
+class Eager:
+    """Plain calls on one input, one after another: the slower of the host and the device sets the pace."""
+
+    def __init__(self, call: Callable[[torch.Tensor], Any], x: torch.Tensor) -> None:
+        self._call, self._x, self.calls = call, x, 1
+        self.sample()  # compiles and loads
+
+    def sample(self) -> float:
+        """Microseconds of wall time per call. It also sets how many calls the next sample makes."""
+        started = self._idle_at()
+        for _ in range(self.calls):
+            self.result = self._call(self._x)
+        taken = (self._idle_at() - started) * 1e6 / self.calls
+        self.calls = clamp(int(_EAGER_SAMPLE_US / taken), 1, _MOST_EAGER_CALLS)
+        return taken
+
+    def _idle_at(self) -> float:
+        if self._x.is_cuda:
+            torch.cuda.synchronize(self._x.device)
+        return time.perf_counter()
+
+
+def samples_in_turn(replays: Sequence[Replay | Eager], most: int = 15, budget_s: float = 0.1) -> list[list[float]]:
     """`Replay.samples` of each. They take turns, so that a drifting clock favours none of them."""
     taken: list[list[float]] = [[] for _ in replays]
     for turn in range(most):

@@ -42,7 +42,7 @@ class Workload:
 
     def __str__(self) -> str:
         """As `parse` reads it."""
-        dtype = next(name for name, dtype in _DTYPES.items() if dtype == self.dtype)
+        dtype = next((name for name, dtype in _DTYPES.items() if dtype == self.dtype), dtype_name(self.dtype))
         options = {f",dtype={dtype}": dtype != "fp32", ",dim=0": self.dim == 0, ",largest=false": not self.largest}
         return f"{self.rows}x{self.n},k={self.k}" + "".join(option for option, shown in options.items() if shown)
 
