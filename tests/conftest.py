@@ -12,8 +12,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # tests run in parallel processes
 
+NOT_CUDA_CPP = ("register", "radix", "radix_deterministic", "streaming", "looped", "persistent", "cooperative")
+
 
 def pytest_addoption(parser):
+    parser.addoption("--cases", type=int, default=180, help="how many random cases the differential run takes")
     parser.addoption("--emulate", action="store_true", help="where a test runs a model, run the emulated kernel (slow)")
 
 
@@ -33,6 +36,8 @@ def _no_stored_tunings(tmp_path_factory):
 def device(request):
     """Where a named variant runs: its model on the CPU, or its kernels on the GPU."""
     if request.param == "cpu" and request.config.getoption("--emulate"):
+        if getattr(request.node, "callspec", None) and request.node.callspec.params.get("variant") in NOT_CUDA_CPP:
+            pytest.skip("the emulator runs CUDA C++ only")
         with emulated():
             yield request.param
     else:

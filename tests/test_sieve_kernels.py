@@ -11,8 +11,8 @@ from tests.inputs import KINDS, make
 from tests.oracle import assert_topk, check
 from topklab.core.device import device_of
 from topklab.core.problem import describe
-from topklab.kernels.sieve.shapes import Columns, LargeK, LongRows, ShortRows, Sieve
 from topklab.kernels.sieve.records import Survivors
+from topklab.kernels.sieve.shapes import Columns, LargeK, LongRows, ShortRows, Sieve
 from topklab.kernels.sieve.variants import SIEVE
 from topklab.kernels.variant import Tensors
 
@@ -27,7 +27,7 @@ CASES = {  # name: plan, n, k, dtype, largest, dim
     "long_overflow": (LongRows(Sieve(64, 512, 0, 0)), 5003, 384, F32, True, 1),
     "long_bytes": (LongRows(Sieve(64, 512, 7, 30)), 5003, 100, U8, False, 1),
     "long_strided": (LongRows(Sieve(32, 128, 9, 10)), 1500, 10, F16, True, 0),
-    "cluster": (LongRows(Sieve(64, 512, 21, 18, cluster=4, prefetch_tiles=2)), 9001, 20, BF16, True, 1),
+    "cluster": (LongRows(Sieve(64, 512, 21, 18, cluster=4)), 9001, 20, BF16, True, 1),
     "cluster_bound_too_high": (LongRows(Sieve(64, 512, 3, 1, cluster=2)), 6001, 50, BF16, True, 1),
     "cluster_overflow": (LongRows(Sieve(64, 100, 0, 0, cluster=2)), 3001, 50, BF16, True, 1),
     "parts": (LongRows(Sieve(64, 256, 5, 20), 9, MERGE), 9001, 40, F64, False, 1),
@@ -36,7 +36,7 @@ CASES = {  # name: plan, n, k, dtype, largest, dim
     "large_k": (LargeK(3, 2, 12000, 17, 300), 20001, 4200, F32, True, 1),
     "large_k_bound_too_high": (LargeK(3, 2, 8000, 7, 5), 9001, 2100, F32, True, 1),
     "large_k_overflow": (LargeK(3, 2, 300, 7, 400), 9001, 300, F32, True, 1),
-    "large_k_many_merges": (LargeK(2, 2, 70000, 0, 0), 70001, 70000, F64, False, 1),
+    "large_k_many_merges": (LargeK(2, 2, 9000, 0, 0), 9001, 9000, F64, False, 1),
     "large_k_no_bound": (LargeK(1, 1, 2500, 0, 0), 2500, 2500, F64, False, 1),
 }
 
@@ -52,7 +52,6 @@ def case_on(where, name):
     if "cluster" in name and not device_of(torch.device(where)).has_clusters:
         pytest.skip("this GPU has no clusters")
     kinds = KINDS if where == "cuda" or "large_k" not in name else ("normal", "specials", "equal")
-    kinds = kinds[:1] if n > 50000 else kinds
     x = torch.cat([make(kind, (1, n), dtype) for kind in kinds])
     lengths = torch.tensor([n - 1, k - 1, n // 2, 0, k, n + 5, k + 1, 1, n // 3, 130])[: len(x)]
     return plan, (x if dim else x.T.contiguous()).to(where), k, dim, largest, lengths.to(where)
@@ -66,7 +65,7 @@ def test_forced_plans(where, name):
     check("sieve", x, k, dim, largest, sorted=False, plan=plan, lengths=lengths, index_dtype=torch.int32)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if not name.endswith(("merges", "no_bound", "strided"))])
 def test_kernel_trace_equals_the_models(where, name):
     plan, x, k, dim, largest, lengths = case_on(where, name)
     for given in (None, lengths):

@@ -11,8 +11,8 @@ from tests.inputs import make
 from topklab.core.device import A100, H100, L4
 from topklab.core.keys import DTYPES
 from topklab.kernels.sieve.launch import program
-from topklab.kernels.sieve.shapes import Columns, LargeK, LongRows, ShortRows
 from topklab.kernels.sieve.records import Bound, Ranking, Survivors
+from topklab.kernels.sieve.shapes import Columns, LargeK, LongRows, ShortRows
 from topklab.kernels.sieve.variants import SIEVE
 
 

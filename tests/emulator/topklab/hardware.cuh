@@ -28,7 +28,6 @@ template <bool HALF, bool HIGHER>
 u32 pair_extreme(u32 a, u32 b) {
   return on_halves<HALF>(a, b, 0, [](float x, float y, float) { return HIGHER ? max_or_nan(x, y) : fminf(x, y); });
 }
-inline void prefetch_line(const void*) {}
 inline void await_previous_kernel() {}
 inline void admit_next_kernel() {}
 inline void cluster_arrive() { emulator::self->cluster_phase = emulator::cluster.arrive(); }

@@ -128,16 +128,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Entry) == 8 ? 1024 
   elements.length = greater(0ll, lesser(i64(span), row.length - i64(elements.first)));
 
   const u32 batches = (span + WARPS * IN_FLIGHT - 1) / (WARPS * IN_FLIGHT);
-  const auto start_of = [&](u32 turn) {
-    return (turn % 2 ? batches - 1 - turn / 2 : turn / 2) * WARPS * IN_FLIGHT + warp;
-  };
-  // Loads stop while the lists are sorted, so before that L2 is asked for the next two batches.
-  const auto prefetch = [&](u32 turn) {
-    const u32 mine = turn + lane_id() / IN_FLIGHT, position = start_of(mine) + lane_id() % IN_FLIGHT * WARPS;
-    if (mine < batches && position < elements.length) prefetch_line(elements.address(position));
-  };
 
-  if (PLAN_PREFETCH) prefetch(0);
   Entry bound = certain_bound(shared, elements, span, k);
   if (TRACED && warp == 0 && number < layout.rows) {
     u32 reaching = 0;
@@ -148,15 +139,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Entry) == 8 ? 1024 
 
   QuickTest with_ties = elements.cut_with_ties(bound);
   for (u32 turn = 0; turn < batches; ++turn) {
-    const u32 start = start_of(turn), real = positions_before(elements.length, start);
+    const u32 start = (turn % 2 ? batches - 1 - turn / 2 : turn / 2) * WARPS * IN_FLIGHT + warp;
+    const u32 real = positions_before(elements.length, start);
     const Batch batch = load_batch(elements, start, real);
-    if (PLAN_PREFETCH == 1) prefetch(turn + 1);
     u32 pending = with_ties.passing(batch) & QuickTest::first_elements(real);
     if (__popc(pending) > 4)  // many of them may be ties that come too late to win
       pending &= elements.cut_without_ties(bound).passing(batch) |
                  QuickTest::first_elements(positions_before(elements.ties_end(bound), start));
     while (__syncthreads_or(pending = append(shared, elements, batch, pending, start, bound))) {
-      if (PLAN_PREFETCH == 2) prefetch(turn + 1);
       keep_best(shared, k);
       bound = greater(bound, kth_best(shared, k)), with_ties = elements.cut_with_ties(bound);
       __syncthreads();
@@ -169,7 +159,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Entry) == 8 ? 1024 
   const Output output(tensors, layout, row, codec);
   for (u32 rank = warp; rank < k; rank += WARPS) {
     const Entry entry = shared.lists[lane_id()][rank];
-    if (settings.parts > 1) settings.candidates[(number * settings.parts + part_number) * k + rank] = entry;
+    if (settings.parts > 1)
+      settings.candidates[(number * settings.parts + part_number) * k + candidate_slot(rank, k)] = entry;
     else output.write(rank, entry);
   }
 }

@@ -49,6 +49,10 @@ class Output {
   }
 };
 
+// Where a part leaves its candidate of a given rank. They are scattered, since a sample that met runs of equally good
+// neighbours would often guess wrong. The factor is a prime above every k, so no two ranks share a slot.
+TOPKLAB_DEVICE u32 candidate_slot(u32 rank, u32 k) { return rank * 40507 % k; }
+
 // One per row and part, as tracing.py reads it.
 struct TraceRecord {
   u64 key;

@@ -1,6 +1,6 @@
 // More winners than a block can rank. The same steps run as separate kernels, with the buffers in global memory:
 //
-//   guess -> filter -> narrow (once per digit) -> gather [-> sort_tiles -> merge_tiles -> merge_runs (repeated)]
+//   guess -> filter -> narrow (once per digit) -> gather [-> sort_tiles -> merge_runs (repeated)]
 //
 // If the guess fails, `narrow` and `gather` read the row in place of the survivors: a plain radix select.
 #pragma once

@@ -61,16 +61,17 @@ TOPKLAB_DEVICE void for_contenders(const Job& job, const Layout& layout, const S
 // From the complete histogram, add to the threshold the digit of the bin that holds the k-th entry.
 TOPKLAB_DEVICE void choose_digit(RowState& state, int shift) {
   constexpr int BINS_EACH = BINS / THREADS;
-  __shared__ Index totals[THREADS];
+  __shared__ Index warp_totals[THREADS / WARP];
   const u32 top_bin = BINS - 1 - threadIdx.x * BINS_EACH;
   const Index missing = state.missing;
-  Index counts[BINS_EACH], total = 0, above = 0;
+  Index counts[BINS_EACH], total = 0;
 #pragma unroll
   for (int i = 0; i < BINS_EACH; ++i) total += counts[i] = __ldcg(&state.histogram[top_bin - i]);
-  totals[threadIdx.x] = total;
+  Index above = running_sum<WARP>(total) - total;
+  if (lane_id() == WARP - 1) warp_totals[threadIdx.x / WARP] = above + total;
   __syncthreads();
   if (total == 0) return;
-  for (u32 thread = 0; thread < threadIdx.x; ++thread) above += totals[thread];
+  for (u32 warp = 0; warp < threadIdx.x / WARP; ++warp) above += warp_totals[warp];
 #pragma unroll
   for (int i = 0; i < BINS_EACH; above += counts[i++]) {
     state.histogram[top_bin - i] = 0;

@@ -5,8 +5,6 @@
 constexpr int THREADS = 512, EACH = sizeof(Entry) == 16 ? 4 : 8,
               TILE = THREADS * EACH;  // a block makes one tile of the output
 
-constexpr int FAN_IN = 16;  // tiles that the first merge joins; every later merge joins two runs
-
 // Runs go back and forth between the two buffers: the winners' holds them before every even merge.
 TOPKLAB_DEVICE Entry* runs_before(u32 merge, const Job& job, const Layout& layout, const Settings& settings) {
   return merge % 2 ? settings.survivors + job.number * settings.capacity : settings.winners + job.number * layout.k;
@@ -44,32 +42,6 @@ TOPKLAB_DEVICE void sort_tiles(const Tensors& tensors, const Layout& layout, con
                                  [&](u32 rank, Entry entry) { shared.tile[rank] = entry; });
   __syncthreads();
   write_tile(tensors, layout, settings, job, shared.tile, count, runs);
-}
-
-// The first merge: a thread takes one entry, and searches for it in all of its group's tiles at once. That is about
-// as much work as four merges of pairs, in a quarter of the launches.
-TOPKLAB_DEVICE void merge_tiles(const Tensors& tensors, const Layout& layout, const Settings& settings) {
-  const Job job = begin(tensors, layout, settings);
-  const i64 place = i64(job.part) * THREADS + threadIdx.x, first = place & -FAN_IN * TILE;
-  if (place >= job.winners) return;
-  const Entry* const tiles = runs_before(0, job, layout, settings) + first;
-  const u32 size = lesser(i64(FAN_IN) * TILE, job.winners - first);
-  const Entry entry = tiles[place - first];
-  u32 above[FAN_IN] = {}, rank = 0;  // per tile
-#pragma unroll 1
-  for (u32 step = TILE / 2; step; step /= 2) {
-#pragma unroll
-    for (int tile = 0; tile < FAN_IN; ++tile)
-      if (const u32 probe = tile * TILE + above[tile] + step - 1; (probe < size ? tiles[probe] : 0) > entry)
-        above[tile] += step;
-  }
-#pragma unroll
-  for (int tile = 0; tile < FAN_IN; ++tile) {  // the steps add up to TILE - 1, so one more probe settles it
-    const u32 probe = tile * TILE + above[tile];
-    rank += above[tile] + ((probe < size ? tiles[probe] : 0) > entry);
-  }
-  if (settings.last) Output(tensors, layout, job.row, job.codec).write(first + rank, entry);
-  else runs_before(1, job, layout, settings)[first + rank] = entry;
 }
 
 // How many of the `taken` greatest entries of two sorted runs come from the first. A warp searches 32 places at once.
@@ -113,7 +85,7 @@ TOPKLAB_DEVICE void merge_runs(const Tensors& tensors, const Layout& layout, con
   const Job job = begin(tensors, layout, settings);
   const u32 count = tile_size(job), warp = threadIdx.x / WARP;
   if (count == 0) return;
-  const i64 run = i64(TILE) * FAN_IN << (settings.step - 1), first = i64(job.part) * TILE, pair = first & -2 * run,
+  const i64 run = i64(TILE) << settings.step, first = i64(job.part) * TILE, pair = first & -2 * run,
             before = first - pair;
   const i64 a_size = lesser(run, job.winners - pair), b_size = lesser(run, job.winners - pair - a_size);
   const Entry *const a = runs_before(settings.step, job, layout, settings) + pair, *const b = a + a_size;

@@ -20,8 +20,8 @@ from topklab.kernels.sieve.shapes import (
     Plan,
     ShortRows,
     Sieve,
-    entry_bytes,
     block_bytes,
+    entry_bytes,
     most_capacity,
     shared_bytes,
 )
@@ -30,9 +30,7 @@ from topklab.runtime.launcher import Launch
 from topklab.runtime.nvrtc import CudaSource
 
 _HERE = Path(__file__).parent
-_DIGIT_BITS, _SORT_THREADS, _FAN_IN = 11, 512, 16  # as in large_k.cuh and large_k_sort.cu
-EARLY = True
-EXTRA = {"PREFETCH": 2}
+_DIGIT_BITS, _SORT_THREADS = 11, 512  # as in large_k.cuh and large_k_sort.cu
 
 
 class Stage(NamedTuple):
@@ -63,7 +61,7 @@ def program(problem: Problem, plan: Plan, traced: bool) -> Program:
             "TRACED": traced,
         }
         return CudaSource.of(
-            _HERE / f"{file}.cu", name, **{f"PLAN_{macro}": value for macro, value in (common | macros | EXTRA).items()}
+            _HERE / f"{file}.cu", name, **{f"PLAN_{macro}": value for macro, value in (common | macros).items()}
         )
 
     if isinstance(plan, ShortRows):
@@ -91,7 +89,7 @@ def prepare(problem: Problem, plan: Plan, trace: torch.Tensor | None = None) -> 
                 s.threads,
                 s.shared_bytes,
                 s.cluster,
-                EARLY,
+                early=True,
             ),
             (0 if trace is None else trace.data_ptr(), *s.settings),
         )
@@ -148,8 +146,8 @@ def _long_rows(problem: Problem, sieve: Sieve, parts: int, merges: bool, source:
         source("long_rows", "long_rows", THREADS=sieve.threads, MERGES=merges),
         problem.rows * (1 if merges else parts) * sieve.cluster,
         sieve.threads,
-        "IIIIIIII",
-        (*sharing, sieve.capacity, sieve.sample_every, sieve.sample_rank, sieve.prefetch_tiles, in_order),
+        "IIIIIII",
+        (*sharing, sieve.capacity, sieve.sample_every, sieve.sample_rank, in_order),
         shared_bytes(problem, sieve),
         sieve.cluster,
     )
@@ -168,7 +166,7 @@ def _columns(problem: Problem, plan: Columns, source: _Source) -> Stage:
 
 def _large_k(problem: Problem, plan: LargeK, source: _Source) -> Program:
     def stage(step: str, parts: int, number: int = 0, last: bool = False, shared: int = 0) -> Stage:
-        sorts = step in ("sort_tiles", "merge_tiles", "merge_runs")
+        sorts = step in ("sort_tiles", "merge_runs")
         threads = _SORT_THREADS if sorts else GUESS_THREADS if step == "guess" else 256
         name = f"large_k_{step}"
         kernel = source("large_k_sort" if sorts else "large_k_select", name, KERNEL=name, STEP=step, THREADS=threads)
@@ -178,7 +176,7 @@ def _large_k(problem: Problem, plan: LargeK, source: _Source) -> Program:
     entry, tile = entry_bytes(problem), most_capacity(problem, _SORT_THREADS)
     digits = ceil_div(8 * problem.dtype.itemsize + _index_bits(problem), _DIGIT_BITS)
     tiles = ceil_div(problem.k, tile)
-    merges = (ceil_div(tiles, _FAN_IN) - 1).bit_length()  # of pairs
+    merges = (tiles - 1).bit_length()
     stages = [stage("guess", 1, shared=block_bytes(problem, GUESS_THREADS, GUESS_THREADS))]
     if plan.sample_every:
         stages.append(stage("filter", plan.parts))
@@ -186,9 +184,7 @@ def _large_k(problem: Problem, plan: LargeK, source: _Source) -> Program:
     stages.append(stage("gather", plan.select_parts, last=not problem.sorted))
     if problem.sorted:
         stages.append(stage("sort_tiles", tiles, last=tiles == 1, shared=block_bytes(problem, _SORT_THREADS, tile)))
-        if tiles > 1:
-            stages.append(stage("merge_tiles", ceil_div(problem.k, _SORT_THREADS), last=merges == 0))
-        stages += [stage("merge_runs", tiles, merge, merge == merges) for merge in range(1, merges + 1)]
+        stages += [stage("merge_runs", tiles, merge, merge == merges - 1) for merge in range(merges)]
     state = ((1 << _DIGIT_BITS) + 16) * entry // 2
     per_row = (state, plan.capacity * entry, problem.k * entry * problem.sorted)
     return Program(stages, tuple(problem.rows * size for size in per_row))

@@ -77,7 +77,6 @@ def _sieve(problem: Problem, sieve: Sieve, device: Device, length: int) -> _Rule
     yield sieve.threads in (32, 64, 128, 256, 512, 1024), "threads must be a power of two from 32 to 1024"
     clusters = (1, 2, 4, 8, 16) if device.has_clusters else (1,)
     yield sieve.cluster in clusters, f"cluster must be one of {clusters} on {device.name}"
-    yield 0 <= sieve.prefetch_tiles <= 64, "prefetch_tiles must be from 0 to 64"
     least, most = problem.k + (length > problem.k), most_capacity(problem, sieve.threads)
     yield least <= sieve.capacity <= most, f"capacity must be from {least} to {most}"
     yield shared_bytes(problem, sieve) <= device.shared_per_block, "its buffer does not fit in shared memory"

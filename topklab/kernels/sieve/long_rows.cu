@@ -14,7 +14,7 @@ struct Settings {
   u32 cluster_bits;  // 2^this blocks share a row or part
   u32 capacity;
   u32 sample_every;  // 0: no guess
-  u32 sample_rank, prefetch_tiles, sorted;
+  u32 sample_rank, sorted;
 };
 
 TOPKLAB_DEVICE void sync_cluster() { cluster_arrive(), cluster_wait(); }
@@ -76,7 +76,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
   Sample<Segment, THREADS> sample(segment, settings.sample_every);
   const u32 warp = warp_id();
   Filter<Segment> filter(segment, own.queues[warp], warp * blocks + block, WARPS * blocks);
-  filter.prefetch(settings.prefetch_tiles);
   Entry bound = NO_BOUND;
   if (settings.sample_every)
     bound = bound_from_sample(own.ranking, own.scratch, own.entries, own.guess, sample.best(), settings.sample_rank);
@@ -105,7 +104,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
   if (block == 0) {
     const Output output(tensors, layout, row, codec);
     const auto emit = [&](u32 rank, Entry entry) {
-      if (leaves_candidates) settings.candidates[u64(job) * k + rank] = entry;
+      if (leaves_candidates) settings.candidates[u64(job) * k + candidate_slot(rank, k)] = entry;
       else output.write(rank, entry);
     };
     own.ranking.rank(own.entries, count, settings.sorted ? 0 : k - 1, k, own.scratch, emit);

@@ -11,8 +11,8 @@ from topklab.core.problem import Problem
 from topklab.core.selection import stable_top
 from topklab.core.trace import Step
 from topklab.kernels.sieve.launch import short_vector
-from topklab.kernels.sieve.shapes import GUESS_THREADS, WARP, Columns, LargeK, LongRows, Plan, ShortRows, part_length
 from topklab.kernels.sieve.sampling import RUN
+from topklab.kernels.sieve.shapes import GUESS_THREADS, WARP, Columns, LargeK, LongRows, Plan, ShortRows, part_length
 from topklab.kernels.sieve.tracing import part_steps, parts_of, ranking_step
 
 

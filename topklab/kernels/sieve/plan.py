@@ -115,7 +115,8 @@ def _spread(problem: Problem, device: Device, length: int, size: int) -> Sieve |
         cluster //= 2 if cluster > 2 and problem.rows * cluster > 0.85 * device.sms else 1
     # Every thread pays for both rankings, so 1024 of them need a long share to be worth it.
     to_fill = previous_power_of_two(device.sms * RESIDENT_THREADS // (problem.rows * cluster))
-    alone = min(to_fill, next_power_of_two(length // cluster // 16), 1024 if size // cluster > 128 << 10 else 512)
+    share = max(size // 64, length // 32) // cluster
+    alone = min(to_fill, next_power_of_two(share), 1024 if size // cluster > 128 << 10 else 512)
     # Among many rows, a block should have at least four tiles per warp, and few survivors per thread.
     crowded = max(min(previous_power_of_two(size // 256), 256), min(previous_power_of_two(size // 256), problem.k, 512))
     return _sieve(problem, device, length, max(WARP, previous_power_of_two(crowded), alone), cluster)
@@ -136,14 +137,12 @@ def sieve_of(problem: Problem, device: Device, length: int, threads: int, cluste
     if everything and length <= max(3 * problem.k, 2 * threads):
         return everything
     # A cluster shares the read but not the ranking, so its survivors cost more.
-    guess = cheapest_guess(length, problem.k, threads, most, length / 3, 4 if cluster == 1 else 10)
+    guess = cheapest_guess(length, problem.k, threads, most, length / 3, 4 if cluster == 1 else 16)
     if guess is None:
         return everything
     # Room beyond the guess's needs helps on lumpy data, but all shared memory is taken from the L1 cache.
     capacity = min(most, max(guess.capacity, 4 * threads))
-    # What is prefetched must stay in L2 until it is read: so one tile, unless the whole input is small.
-    prefetch_tiles = 1 if cluster == 1 or problem.input_bytes > device.l2_bytes // 4 else 4
-    return Sieve(threads, capacity, guess.every, guess.rank, cluster, prefetch_tiles)
+    return Sieve(threads, capacity, guess.every, guess.rank, cluster)
 
 
 def _large_k(problem: Problem, device: Device) -> LargeK:

@@ -28,7 +28,6 @@ class Sieve:
     sample_every: int  # one run of 16 elements in this many is sampled; 0 for no sample
     sample_rank: int  # the bound is the sample_rank-th best of the threads' best samples
     cluster: int = 1  # blocks that share the stretch
-    prefetch_tiles: int = 0  # per warp, asked of L2 while the bound is found
 
 
 @dataclass(frozen=True)

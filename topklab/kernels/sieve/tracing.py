@@ -6,8 +6,8 @@ from topklab.core.keys import signed_key
 from topklab.core.problem import Problem
 from topklab.core.trace import Step
 from topklab.kernels.sieve.launch import prepare
-from topklab.kernels.sieve.shapes import Columns, LargeK, LongRows, Plan
 from topklab.kernels.sieve.records import Bound, Ranking, Survivors
+from topklab.kernels.sieve.shapes import Columns, LargeK, LongRows, Plan
 from topklab.kernels.variant import Tensors
 
 _ALL_TIES, _NO_KEY = -1, -2  # as TraceRecord in common.cuh

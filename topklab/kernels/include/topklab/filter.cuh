@@ -37,16 +37,6 @@ class Filter {
     edge = edge_position < length ? load_global(segment.address(edge_position)) : 0;
   }
 
-  // Ask L2 for the warp's next tiles.
-  TOPKLAB_DEVICE void prefetch(u32 tiles) const {
-    constexpr u32 LINE = 128 / sizeof(Bits), LINES = WARP * WIDTH / LINE;
-    if constexpr (Segment::STRIDED) return;
-#pragma unroll 1
-    for (u32 load = lane_id() / LINES; load < tiles * IN_FLIGHT; load += WARP / LINES)
-      if (const u32 position = tile + (IN_FLIGHT + load) * step + lane_id() % LINES * LINE; position < end)
-        prefetch_line(segment.address(position));
-  }
-
   // Call keep(entry) for every entry that reaches the bound, from whichever lane finds it.
   template <typename Keep>
   TOPKLAB_DEVICE void run(Entry bound, Keep keep) {

@@ -43,9 +43,6 @@ TOPKLAB_DEVICE u32 pair_extreme(u32 a, u32 b) {
   return a;
 }
 
-// Start moving a 128-byte line into L2.
-TOPKLAB_DEVICE void prefetch_line(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
-
 // In a kernel that was launched early: wait until the kernel before it in the stream has ended and its writes show.
 TOPKLAB_DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900

@@ -28,11 +28,11 @@ TOPKLAB_DEVICE T broadcast(T x, int from) {
 }
 
 // The sum of x over this member and those before it.
-template <int TEAM>
-TOPKLAB_DEVICE u32 running_sum(u32 x) {
+template <int TEAM, typename T>
+TOPKLAB_DEVICE T running_sum(T x) {
 #pragma unroll
   for (int distance = 1; distance < TEAM; distance *= 2) {
-    const u32 earlier = __shfl_up_sync(ALL_LANES, x, distance, TEAM);
+    const T earlier = __shfl_up_sync(ALL_LANES, x, distance, TEAM);
     if (threadIdx.x % TEAM >= distance) x += earlier;
   }
   return x;
