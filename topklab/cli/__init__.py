@@ -2,13 +2,15 @@
 
 import typer
 
-from topklab.cli import compile, measure, peers, report, soundness
+from topklab.cli import compare, compile, measure, peers, record, report, soundness
 
 app = typer.Typer(
     help="Exact GPU top-k, and a workbench for top-k kernels.", no_args_is_help=True, add_completion=False
 )
 app.command()(measure.measure)
 app.command(context_settings=report.CONTEXT_SETTINGS)(report.report)
+app.command()(compare.compare)
 app.command()(compile.compile)
 app.command()(peers.peers)
 app.command()(soundness.soundness)
+app.command()(record.record)

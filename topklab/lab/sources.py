@@ -43,11 +43,8 @@ def obtain(
     there is something to measure.
     """
     settings = Settings.of(workloads, distributions, variants, peers, seed)
-    if run == "live" or (run == "auto" and torch.cuda.is_available()):
-        fresh = measure(settings, progress())
-        if save_to:
-            fresh.save(Path(save_to))
-        return Sourced(fresh, _provenance("Measured live, as this page was made,", fresh))
+    if is_live(run):
+        return measured(measure(settings, progress()), save_to)
 
     known = recordings(study)
     name = _USUAL_RECORDING if run == "auto" else run
@@ -65,6 +62,16 @@ def obtain(
     why = "This machine has no GPU, so this is" if run == "auto" else "This is"
     note = "The parameter seed applies to live runs only." if seed not in (0, stored.manifest["seed"]) else ""
     return Sourced(stored, _provenance(f"{why} a recorded run, not a live one: {path.name}, measured", stored, note))
+
+
+def is_live(run: str) -> bool:
+    return run == "live" or (run == "auto" and torch.cuda.is_available())
+
+
+def measured(fresh: Run, save_to: str) -> Sourced:
+    if save_to:
+        fresh.save(Path(save_to))
+    return Sourced(fresh, _provenance("Measured live, as this page was made,", fresh))
 
 
 def _only(run: Run, column: str, kept: list[str], asked: list[str]) -> Run:

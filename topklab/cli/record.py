@@ -1,0 +1,39 @@
+"""topklab record."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from topklab.cli.errors import explained
+from topklab.lab import measure
+from topklab.lab.sweeps import cases, running
+
+
+def record(
+    study: Annotated[str, typer.Argument(help=f"{', '.join(cases.STUDIES)}.")],
+    out: Annotated[
+        Path | None, typer.Option(dir_okay=False, show_default="STUDY.parquet", help="The Parquet file to write.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Of the inputs.")] = 0,
+) -> None:
+    """Measure a study's default cases on this GPU. Needs no Jupyter.
+
+    Exits with 1, after saving, if a result was wrong or a call failed.
+    """
+    with explained():
+        if study not in cases.STUDIES:
+            raise ValueError(f"unknown study {study!r}; this records {', '.join(cases.STUDIES)}")
+        out = out or Path(f"{study}.parquet")
+        measure.gpu()
+        tempfile.TemporaryFile(dir=out.parent).close()  # a missing or unwritable folder shows before the run
+        run = running.sweep(cases.STUDIES[study](), seed, lambda *at: typer.echo("{}/{} {}".format(*at), err=True))
+        run.save(out)
+    typer.echo(f"Wrote {out}. For the study: topklab report {study} -p run {out}")
+    # The published sentinel is known to lose negative winners.
+    faults = run.samples.query("status in ('wrong', 'failed') and contestant != 'cascade_as_published'")
+    for fault in faults.itertuples():
+        typer.echo(f"{fault.status}: {fault.contestant} on {fault.workload}, {fault.distribution}: {fault.detail}")
+    if len(faults):
+        raise typer.Exit(1)
