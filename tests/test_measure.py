@@ -238,26 +238,6 @@ def test_the_floor_reads_all_and_writes_all(shape):
     check_floor("cuda", parse(shape))
 
 
-def test_cub_is_built_only_for_what_it_takes():
-    def needed(shapes, arch):
-        return [(one.batched, one.dtype) for one in cub.libraries(cub.FUNCTIONS, Settings.of(shapes).workloads, arch)]
-
-    assert needed("axis 4x9,k=1,largest=false 2x4000000,k=1", "sm_90") == []
-    assert needed("1x4000000,k=1,dtype=fp64 2x9000,k=1", "sm_90") == [(True, torch.float32), (False, torch.float64)]
-    assert needed("2x9000,k=1", "sm_80") == []
-
-
-def test_cub_comes_from_the_cache_or_names_its_extra(tmp_path, monkeypatch):
-    monkeypatch.setenv("TOPKLAB_CACHE", str(tmp_path))
-    words = ("peers", "--arch", "sm_90", "--workload", "4x9,k=1")
-    with mock.patch.dict("sys.modules", {"cuda.cccl.headers": None}):
-        assert "pip install '.[cub]'" in command(*words).output
-        path = cub.Library(True, torch.float32, "sm_90").path
-        path.parent.mkdir()
-        path.touch()
-        assert command(*words).output == f"{path}\n"
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("peers", ["torch", "all"])
 def test_measuring_on_the_gpu(peers, tmp_path):

@@ -3,15 +3,19 @@
 import altair as alt
 import pandas as pd
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart. Named variants take the spare ones in turn.
+# Mostly Okabe and Ito's colours, which colour-blind readers can tell apart. Named variants take the spare ones in turn.
 _COLOURS = {
     "topklab": "#0072b2",
     "torch": "#d55e00",
     "cub_batched": "#009e73",
     "cub_device": "#e69f00",
-    "floor": "#555555",
+    "tl_topk": "#56b4e9",
+    "flashinfer": "#cc79a7",
+    "deepselect": "#000000",
+    "raft": "#8c564b",
+    "floor": "#888888",
 }
-_SPARE_COLOURS = ("#cc79a7", "#56b4e9", "#000000", "#8c564b", "#9467bd", "#bcbd22")
+_SPARE_COLOURS = ("#9467bd", "#bcbd22", "#17becf", "#e7298a", "#1b5e20", "#fb9a99")
 _SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down", "triangle-left", "triangle-right")
 _LOG_TICKS = [step * 10**power for power in range(-1, 6) for step in (1, 2, 5)]
 _PANEL_WIDTH = 340

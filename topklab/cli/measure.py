@@ -61,6 +61,9 @@ def measure(
     for part in (speed.by_regime(), speed.wrong(), speed.verdict()):
         if text := repr(part):
             typer.echo(f"{text}\n")
+    refused = speed.entries[~speed.entries.contestant.isin(speed.entries.query("status != 'unsupported'").contestant)]
+    for name, reasons in refused.groupby("contestant", sort=False).detail:
+        typer.echo(f"{name} never ran: {'; '.join(reasons.unique())}.")
     typer.echo(f"Wrote {out}. For charts: topklab report speed -p run {out}")
     if len(speed.faults):
         raise typer.Exit(1)

@@ -1,20 +1,22 @@
 """Who is timed: the engine, named variants, peers and the floor, behind one interface."""
 
+import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from topklab.api.topk import topk
-from topklab.core.device import device_of
+from topklab.core.device import Device, device_of
 from topklab.core.problem import describe
 from topklab.dispatch.choice import choose
 from topklab.dispatch.registry import lookup
 from topklab.lab.floor import Floor
-from topklab.lab.peers import cub
+from topklab.lab.peers import cub, gvr2, packaged, tl_topk
 from topklab.lab.workloads import Call, Result, Workload
 
 
@@ -51,20 +53,24 @@ def _torch_kernel(x: torch.Tensor, k: int, dim: int, largest: bool, sorted: bool
     )
 
 
-def _cub(peer: str, w: Workload, sorted: bool, x: torch.Tensor) -> tuple[Call, str]:
-    return cub.prepare(peer, w, sorted, device_of(x.device))
+def _peer(name: str, prepare: Callable[[Workload, bool, Device], tuple[Call, str]], role: str = "peer") -> Contestant:
+    return Contestant(name, role, lambda w, sorted, x: prepare(w, sorted, device_of(x.device)), needs_gpu=True)
 
 
 ENGINE = Contestant("topklab", "engine", functools.partial(_ours, None), whole_contract=True)
 FLOOR = Contestant("floor", "floor", lambda w, sorted, x: (Floor(w, x.device), "one_read"), needs_gpu=True)
 PEERS = {
-    "torch": Contestant("torch", "peer", _torch),
-    **{
-        peer: Contestant(
-            peer, "values_only" if peer == "cub_keys" else "peer", functools.partial(_cub, peer), needs_gpu=True
-        )
-        for peer in cub.FUNCTIONS
-    },
+    peer.name: peer
+    for peer in (
+        Contestant("torch", "peer", _torch),
+        *(
+            _peer(name, functools.partial(cub.prepare, name), "values_only" if name == "cub_keys" else "peer")
+            for name in cub.FUNCTIONS
+        ),
+        _peer("tl_topk", tl_topk.prepare),
+        *(_peer(name, functools.partial(packaged.prepare, name)) for name in packaged.RECIPES),
+        _peer("gvr2", gvr2.prepare),
+    )
 }
 
 
@@ -73,12 +79,31 @@ def own(name: str, fn: Callable[[torch.Tensor, int], Any]) -> Contestant:
 
     def prepare(w: Workload, sorted: bool, x: torch.Tensor) -> tuple[Call, str]:
         def call(x: torch.Tensor) -> Result:
-            result = fn(x, w.k)
-            return result if isinstance(result, tuple | list) else (result, None)  # type: ignore[return-value]
+            with _no_waiting_in_a_graph(x):
+                result = fn(x, w.k)
+            values, indices = result if isinstance(result, tuple | list) else (result, None)
+            if not isinstance(values, torch.Tensor):
+                raise TypeError(f"it returned {type(values).__name__}, not values or (values, indices) as tensors")
+            return values, indices
 
         return call, name
 
     return Contestant(name, "own", prepare)
+
+
+@contextlib.contextmanager
+def _no_waiting_in_a_graph(x: torch.Tensor) -> Iterator[None]:
+    """torch refuses a wait for the GPU before the driver sees it, since a broken capture would spoil later ones."""
+    if not (x.is_cuda and torch.cuda.is_current_stream_capturing()):
+        yield
+        return
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
 
 
 def line_up(variants: Iterable[str], peers: Iterable[str]) -> list[Contestant]:

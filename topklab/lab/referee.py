@@ -20,7 +20,12 @@ class Referee:
     def fault(self, result: Result, sorted: bool, whole_contract: bool) -> str | None:
         """What is wrong with a result, if anything. Short of the whole contract, any of the tied elements will do."""
         values, indices = result
-        values = values.movedim(self._workload.dim, -1)
+        if indices is not None:
+            indices = indices.movedim(self._workload.dim, -1).long()
+        if values is None:  # indices out of range are named below, and must not reach gather
+            values = self._rows.gather(-1, indices.clamp(0, self._workload.n - 1))
+        else:
+            values = values.movedim(self._workload.dim, -1)
         if values.shape != self._keys.shape or values.dtype != self._rows.dtype:
             return f"values of shape {tuple(values.shape)} and {values.dtype}"
         keys = self._keys_of(values)
@@ -28,7 +33,6 @@ class Referee:
             return "not the top k values in order" if sorted else "not the top k values"
         if indices is None:
             return None
-        indices = indices.movedim(self._workload.dim, -1).long()
         ascending = indices.sort().values
         if indices.shape != keys.shape or ascending.min() < 0 or ascending.max() >= self._workload.n:
             return "indices out of range"

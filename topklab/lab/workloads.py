@@ -9,7 +9,7 @@ import torch
 
 from topklab.core.keys import dtype_name
 
-Result = tuple[torch.Tensor, torch.Tensor | None]  # values, and indices unless the contestant gives none
+Result = tuple[Any, Any]  # values and indices; a contestant may leave out one of them, as None
 Call = Callable[[torch.Tensor], Result | None]
 
 _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32, "fp64": torch.float64}

@@ -4,26 +4,15 @@
 #include <cuda/__execution/output_ordering.h>
 #include <cuda/__execution/require.h>
 #include <cuda/__execution/tie_break.h>
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
 
 #include <cstdint>
 #include <cub/device/device_batched_topk.cuh>
 #include <cub/device/device_topk.cuh>
 #include <cuda/iterator>
 
-namespace execution = cuda::execution;
+#include "call.cuh"
 
-// The twin of _Call in cub.py. Without a workspace, an entry point only sets workspace_bytes.
-struct Call {
-  ELEMENT* x;
-  ELEMENT* values;
-  int32_t* indices;
-  int64_t rows, n, k;
-  void* workspace;
-  size_t workspace_bytes;
-  cudaStream_t stream;
-};
+namespace execution = cuda::execution;
 
 extern "C" int cub_version() { return CUB_VERSION; }
 
