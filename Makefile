@@ -32,7 +32,7 @@ lab: $(call needs,workbench)
 	$(BIN)/jupyter lab notebooks
 
 notebooks: $(call needs,report)
-	$(BIN)/python notebooks/refresh.py
+	$(BIN)/python notebooks/refresh.py $(ARGS)
 
 logits: $(call needs,logits)
 	$(BIN)/python data/make_logits.py

@@ -1,7 +1,8 @@
-"""Bring the committed notebooks and the docs' figures up to date with the recorded runs: `make notebooks`."""
+"""Bring the committed notebooks, or the named ones, and the docs' figures up to date with the recorded runs."""
 
 import base64
 import re
+import sys
 import tempfile
 from pathlib import Path
 
@@ -19,8 +20,9 @@ PAGE = ROOT / "docs" / "measuring.md"
 
 
 def refresh_notebook(study: studies.Study) -> None:
+    recorded = {"run": RECORDING} if study.defaults().get("run") == "auto" else {}
     with tempfile.TemporaryDirectory() as scratch:
-        outcome = studies.execute(study, {"run": RECORDING}, Path(scratch) / study.path.name)
+        outcome = studies.execute(study, recorded, Path(scratch) / study.path.name)
     if outcome.error:
         raise SystemExit(f"{study.name}: {outcome.error}")
     # Only the outputs are taken over, so no timing metadata and no injected cell reaches the file.
@@ -49,6 +51,6 @@ def refresh_figures() -> None:
 
 
 if __name__ == "__main__":
-    for study in studies.select([]):
+    for study in studies.select(sys.argv[1:]):
         refresh_notebook(study)
     refresh_figures()

@@ -16,10 +16,13 @@ from typer.testing import CliRunner
 
 from tests.timing_support import on_cpu
 from topklab.charts import speed as charts
+from topklab.charts.renderer import VEGA_LITE
 from topklab.cli import app
 from topklab.lab import sources, studies
 from topklab.lab.display import Prose, Table
+from topklab.lab.grid import read_grid
 from topklab.lab.measure import measure
+from topklab.lab.page import write_page
 from topklab.lab.runs import Run
 from topklab.lab.settings import Settings
 from topklab.lab.speed import Speed
@@ -145,29 +148,83 @@ def test_a_bad_request_is_refused_by_name_before_anything_runs(words, message, t
     assert not list(tmp_path.iterdir())
 
 
-def test_the_report_is_one_offline_page(run, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    samples = run.samples.assign(regime=MARKUP)
-    Run(samples, run.manifest | {"commit": MARKUP}).save(tmp_path / 'it\'s "mine".parquet')
-    result = report("speed", "-p", "run", 'it\'s "mine".parquet', "--out", "a {folder}")
-    assert result.exit_code == 0, result.output
-    page = (tmp_path / "a {folder}" / "index.html").read_text()
-    body = page[: page.index("<script>")]
-    assert body.index("a recorded run, not a live one") < body.index("8.00x the speed of torch.topk")
-    specs = [json.loads(html.unescape(spec)) for _, spec in re.findall(r"data-spec=(['\"])(.*?)\1", body)]
-    assert len(specs) == 3 and all(spec["datasets"] for spec in specs)
-    assert "<b " not in body and not re.search(r'(src|href)="(?!data:)', body)
-    assert "vegaEmbed" in page.removeprefix(body).split("</script>")[0]
+def test_the_report_is_one_offline_page_whose_index_has_the_verdict(run, tmp_path):
+    def cell(data, *tags):
+        return nbformat.v4.new_code_cell(
+            outputs=[nbformat.v4.new_output("display_data", data)], metadata={"tags": [*tags]}
+        )
+
+    speed = Speed(Run(run.samples.assign(regime=MARKUP), run.manifest))
+    cells = [
+        nbformat.v4.new_markdown_cell("# How `fast`?"),
+        cell({"text/html": speed.by_regime()._repr_html_()}),
+        cell({VEGA_LITE: charts.leads(speed.duels).to_dict()}),
+        cell({"text/markdown": "It is **fast**."}, "verdict"),
+    ]
+    outcome = studies.Outcome("speed", nbformat.v4.new_notebook(cells=cells), None, MARKUP)
+    write_page([outcome], tmp_path / "index.html")
+    body, scripts = (tmp_path / "index.html").read_text().split("<script>", 1)
+    index = body[: body.index("</nav>")]
+    assert '<a href="#speed">How fast?</a>' in index and "It is <strong>fast</strong>." in index
+    assert "<table" not in index and "<table" in body
+    (spec,) = (json.loads(html.unescape(spec)) for _, spec in re.findall(r"data-spec=(['\"])(.*?)\1", body))
+    assert json.dumps(MARKUP)[1:-1] in json.dumps(spec["datasets"])
+    assert "<b " not in body and not re.search(r'(src|href)="(?!data:|#)', body)
+    assert "vegaEmbed" in scripts.split("</script>")[0]
 
 
-def test_a_failing_study_keeps_the_others(tmp_path, monkeypatch):
-    for name, code in (("bad", "raise ValueError(f'<b>no {seed + 1}')"), ("good", "print(f'{seed + 1} is fine')")):
-        cells = [nbformat.v4.new_code_cell("seed = 0", metadata={"tags": ["parameters"]})]
-        notebook = nbformat.v4.new_notebook(cells=[*cells, nbformat.v4.new_code_cell(code)])
-        notebook.metadata = nbformat.read(studies.select(["speed"])[0].path, 4).metadata
-        nbformat.write(notebook, tmp_path / f"{name}.ipynb")
+def test_a_grid_runs_every_combination_and_a_failing_run_keeps_the_others(tmp_path, monkeypatch):
+    code = """if seed == 1: __import__("os")._exit(1)
+if seed == 2: raise ValueError(f"<b>no {word}")"""
+    cells = [
+        nbformat.v4.new_code_cell("seed = 0\nword = ''", metadata={"tags": ["parameters"]}),
+        nbformat.v4.new_code_cell(code),
+        nbformat.v4.new_code_cell("print(f'{seed + 1} is {word}')", metadata={"tags": ["verdict"]}),
+    ]
+    metadata = nbformat.read(studies.select(["speed"])[0].path, 4).metadata
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), tmp_path / "toy.ipynb")
     monkeypatch.setattr(studies, "NOTEBOOKS", tmp_path)
-    result = report("-p", "seed", "-8", "--out", tmp_path / "out")
-    assert result.exit_code == 1
-    page = (tmp_path / "out" / "index.html").read_text()
-    assert "ValueError: &lt;b&gt;no -7" in page and "-7 is fine" in page
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "grid.yaml").write_text("toy:\n  seed: [1, 2, -8]\n")
+    result = report("--grid", "grid.yaml", "-p", "word", 'it\'s "fine"', "--out", "a {folder}")
+    assert result.exit_code == 1 and "[3/3] toy-3 seed = -8" in result.output
+    assert len([*(tmp_path / "a {folder}").glob("toy-?.ipynb")]) == 3
+    index = (tmp_path / "a {folder}" / "index.html").read_text().split("</nav>")[0]
+    assert "process died" in index and "ValueError: &lt;b&gt;no it" in index
+    assert '-7 is it\'s "fine"' in html.unescape(index)
+
+
+def jobs_of(grid, tmp_path, names=(), **given):
+    (path := tmp_path / "grid.yaml").write_bytes(grid if isinstance(grid, bytes) else grid.encode())
+    return {job.name: job.parameters for job in studies.jobs(names, given, read_grid(path))}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_grids_values_take_the_types_of_their_parameters(encoding, tmp_path):
+    grid = 'speed:\r\n  seed: [010, 2]\r\n  run: no\r\n  workloads: ["2x9,k=1"]\r\nsoundness:\r\n'.encode(encoding)
+    fixed = {"run": "no", "workloads": "2x9,k=1"}
+    speed = {"speed-1": fixed | {"seed": 10}, "speed-2": fixed | {"seed": 2}}
+    assert jobs_of(grid, tmp_path) == speed | {"soundness": {}}
+    assert jobs_of(grid, tmp_path, ["speed"], seed="5") == {"speed": fixed | {"seed": 5}}
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"),
+    [
+        ("", "names no study"),
+        ("- speed", "line 1: expected studies"),
+        ("speed:\n\tseed: 1", "not valid YAML"),
+        ("sped: {seed: 1}", "unknown study 'sped'"),
+        ("speed: {depth: 1}", "unknown parameter 'depth'"),
+        ("speed: {seed: [1, x]}", "takes a value like 0, not 'x'"),
+        ("speed:\n  seed: 1\n  seed: 2", "line 3: 'seed' is given twice"),
+        ("speed: {seed: []}", "takes a value or a list"),
+        ("speed:\n  run:", "takes a value or a list"),
+        ("speed:\n  workloads: [2x9,k=1]", "quote a shape"),
+        (f"speed: {{seed: {[*range(201)]}}}", "201 runs of speed"),
+    ],
+    ids=lambda text: text[:24],
+)
+def test_a_bad_grid_is_refused_by_name(grid, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        jobs_of(grid, tmp_path)

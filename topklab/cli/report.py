@@ -22,6 +22,10 @@ def report(
     out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the notebooks and index.html.")] = Path(
         "report"
     ),
+    grid: Annotated[
+        Path | None,
+        typer.Option(dir_okay=False, help="A YAML file such as `speed: {run: [h100, h200]}`. Every combination runs."),
+    ] = None,
     html: Annotated[
         bool, typer.Option(help="Without it only the notebooks are run, which needs no vl-convert.")
     ] = True,
@@ -34,12 +38,11 @@ def report(
         names, given = _split(words or [])
         studies = require("topklab.lab.studies", "report")
         page = require("topklab.lab.page", "report") if html else None
+        jobs = studies.jobs(names, given, require("topklab.lab.grid", "report").read_grid(grid) if grid else {})
         outcomes = []
-        for study, parameters in studies.assign(studies.select(names), given).items():
-            if "save_to" in study.defaults():
-                parameters.setdefault("save_to", str(out / f"{study.name}.parquet"))
-            typer.echo(f"Running {study.name}", err=True)
-            outcomes.append(studies.execute(study, parameters, out / study.path.name))
+        for number, job in enumerate(jobs, 1):
+            typer.echo(f"[{number}/{len(jobs)}] {job.name} {studies.settings_of(job)}".strip(), err=True)
+            outcomes.append(studies.run(job, out))
         if page:
             page.write_page(outcomes, out / "index.html")
     failed = [outcome for outcome in outcomes if outcome.error]

@@ -96,12 +96,12 @@ def bench(
             for kind in kinds
             for contestant, outcome in _time(kind, contestants, workload, sorted, inputs, refill, samples)
         ]
-        manifest = manifest_of(settings, where) | {"distributions": [values]}
+        manifest = manifest_of(settings, where)
     frame = pandas.DataFrame(records, columns=COLUMNS).astype({"microseconds": float})
     frame["device"] = manifest["gpu"]["name"] if on_gpu else "cpu"
     if not on_gpu:
         frame.loc[frame.status == "ok", "detail"] = "timed eagerly on the CPU, which says nothing about a GPU"
-    frame.attrs["topklab"] = manifest | {"torch_topk": measure.torch_kernels(frame)}
+    frame.attrs["topklab"] = manifest | {"distributions": [values], "torch_topk": measure.torch_kernels(frame)}
     return frame
 
 

@@ -3,8 +3,10 @@
 import copy
 import html
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import nbformat
@@ -20,24 +22,39 @@ _TEMPLATE = Path(__file__).with_name("page.html")
 
 def write_page(outcomes: Sequence[Outcome], path: Path) -> None:
     page = jinja2.Template(_TEMPLATE.read_text("utf-8"), autoescape=True).render(
-        studies=[(outcome, _body(outcome.notebook)) for outcome in outcomes],
+        studies=[_section(outcome) for outcome in outcomes],
         vega=vl_convert.javascript_bundle(),  # type: ignore[call-arg]
     )
     with replacing(path) as draft:
         draft.write_text(page, "utf-8")
 
 
-def _body(notebook: nbformat.NotebookNode) -> str:
-    """Text and outputs without the code, up to a failing cell. A chart becomes an element that holds its spec."""
-    notebook = copy.deepcopy(notebook)
-    if any(cell.metadata.get("papermill", {}).get("exception") for cell in notebook.cells):
-        reached = [cell for cell in notebook.cells if cell.metadata.get("papermill", {}).get("status") == "completed"]
-        notebook.cells = reached
-    for cell in notebook.cells:
+def _section(outcome: Outcome) -> dict[str, Any]:
+    cells = copy.deepcopy(outcome.notebook.cells)
+    prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    heading = re.search(r"^# (.+)", prose, re.MULTILINE)
+    if outcome.error:
+        cells = [cell for cell in cells if cell.metadata.get("papermill", {}).get("status") == "completed"]
+    for cell in cells:
         for output in cell.get("outputs", ()):
             if spec := output.get("data", {}).get(VEGA_LITE):
                 output.data = {"text/html": f'<div class="chart" data-spec="{html.escape(json.dumps(spec))}"></div>'}
+    verdicts = [cell for cell in cells if "verdict" in cell.metadata.get("tags", ()) and not outcome.error]
+    return vars(outcome) | {
+        "title": heading[1].replace("`", "") if heading else outcome.name,
+        "verdict": _as_html(verdicts),
+        "body": _as_html(cells),
+    }
+
+
+def _as_html(cells: list[nbformat.NotebookNode]) -> str:
+    """Text and outputs, and the code of cells tagged `show-code`. A chart is an element that holds its spec."""
+    shown = []
+    for cell in cells:
+        if cell.cell_type == "code" and "show-code" in cell.metadata.get("tags", ()):
+            shown.append(nbformat.v4.new_markdown_cell(f"````````\n{cell.source}\n````````"))
+        shown.append(cell)
     exporter = HTMLExporter(
         template_name="basic", exclude_input=True, exclude_output_prompt=True, exclude_anchor_links=True
     )
-    return exporter.from_notebook_node(notebook)[0]
+    return exporter.from_notebook_node(nbformat.v4.new_notebook(cells=shown))[0]

@@ -13,7 +13,10 @@ class Speed:
     """`entries` has a row per contestant and case, `duels` one per case; `usual` is the first distribution."""
 
     def __init__(self, run: Run) -> None:
-        self.entries = entries_of(run)
+        cold = run.samples[run.samples.timing == "cold"]
+        if cold.empty:
+            raise ValueError("this run has no cold device times, which are what the speed study compares")
+        self.entries = entries_of(Run(cold, run.manifest))
         self.duels = duels_of(self.entries)
         self.timed = self.entries[self.entries.status == "ok"]
         self.faults = self.entries[self.entries.status.isin(["wrong", "failed"])]
