@@ -1,0 +1,153 @@
+"""The datacenter, landscape and heuristics studies: their cases, the sweep, and conclusions from known times."""
+
+import dataclasses
+from unittest import mock
+
+import pandas as pd
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from tests.timing_support import on_cpu
+from topklab.charts import sweeps as charts
+from topklab.cli import app
+from topklab.core.device import H100
+from topklab.lab import measure, timing
+from topklab.lab.runs import Run
+from topklab.lab.sweeps import cases, counting, running
+from topklab.lab.sweeps.datacenter import Datacenter
+from topklab.lab.sweeps.heuristics import Heuristics
+from topklab.lab.sweeps.landscape import Landscape
+from topklab.lab.sweeps.wording import Verdict
+
+
+def run_of(listed, microseconds):
+    """A run of these cases in which a contestant takes `microseconds(name, workload)`, or sits out if that is None."""
+    records = [
+        measure.case_record(c.workload, c.distribution, c.sorted, contestant)
+        | dict.fromkeys(counting.COUNTERS, c.workload.k * 10**6)
+        | {"microseconds": taken, "implementation": "aten"}
+        for c in listed
+        for contestant in c.line_up(c.workload, H100)
+        if (taken := microseconds(contestant.name, c.workload))
+    ]
+    return Run(pd.DataFrame(records), {"gpu": dataclasses.asdict(H100)})
+
+
+def small_landscape(variants="register", gate_rows="4 512"):
+    return cases.landscape("2", "64 256", "8", variants, "", gate_rows, "64 256 2048", "16 512")
+
+
+def test_the_datacenter_verdict_finds_where_the_gain_ends_and_what_an_atomic_costs():
+    run = run_of(cases.datacenter(), lambda name, w: {"cascade": 400 + 10 * w.k, "floor": 300}.get(name, 700))
+    study = Datacenter([run])
+    verdict = repr(study.verdict())
+    assert "holds for k below 20, which it aims at, but not over the whole published table" in verdict
+    assert "in 8 of 12 cases" in verdict
+    assert "float32: -40% in time at k=2, and the gain ends between k=24 and 32" in verdict
+    assert "400 µs plus 10.0 µs per million (R² = 1.000), which meets CUB's time at 30" in repr(study.why())
+    assert "no kernel can save more than 57%" in repr(study.room())
+    assert "-44.3%" in repr(study.published_table())
+
+
+@pytest.mark.parametrize(("cascade", "answer"), [(100, "CUB holds."), (900, "CUB does not hold.")])
+def test_the_datacenter_verdict_follows_the_times(cascade, answer):
+    run = run_of(cases.datacenter(ks="2 64"), lambda name, w: cascade if name == "cascade" else 700)
+    assert answer in repr(Datacenter([run]).verdict())
+
+
+def test_the_landscape_shows_a_loss_and_judges_the_gate_by_the_kernel_that_it_picks():
+    def microseconds(name, w):
+        if name == "register":
+            return {64: 5, 256: 30}.get(w.n)
+        return {"topklab": 10, "floor": 4, "torch": 20, "radix": 10, "radix_deterministic": 12}[name]
+
+    study = Landscape(run_of(small_landscape(), microseconds))
+    assert study.losses().rows == [["2x64,k=8", "10.0", "register", "5.0", "2.00x"]]
+    assert "in 1 of 2 cells" in repr(study.verdict())
+    admitted = study.gate[study.gate.admitted]
+    assert sorted(zip(admitted.rows, admitted.n, admitted.wins, strict=True)) == [(512, 64, True), (512, 256, False)]
+    assert "not safe" in repr(study.gate_in_words())
+    assert study.determinism.cost.round(6).unique().tolist() == [0.2]
+
+
+def test_regret_is_against_the_planners_own_best_and_the_slot_rule_is_judged_on_both_sides():
+    times = {"looped/0": 30, "looped/1": 20, "sieve/0": 5, "floor": 1, "scalar": 100}
+    listed = cases.heuristics("4096x2048,k=8", "", False, "2 20", "1")
+    study = Heuristics(run_of(listed, lambda name, w: 15 * w.k if name == "vector" else times.get(name, 40)))
+    assert dict(zip(study.choices.planner, study.choices.over_best, strict=True)) == {
+        "sieve": 1,
+        "looped": 1.5,
+        "persistent": 1,
+        "cooperative": 1,
+    }
+    assert "3.0x, against the 2.4x claimed" in repr(study.verdict())
+    assert "faster width in 4 of 4 shapes" in repr(study.verdict())
+
+
+@pytest.mark.parametrize("regime", ["grid", "gate"])
+def test_half_a_landscape_is_still_shown(regime):
+    study = Landscape(run_of([c for c in small_landscape() if c.workload.regime == regime], lambda *_: 10))
+    parts = (study.verdict(), study.standings(), study.losses(), study.redrawn_gate(), study.cost_in_words())
+    assert ("No cell of the grid" in " ".join(map(repr, parts))) == (regime == "gate")
+    assert (charts.gate(study.gate) is None) == (regime == "grid")
+
+
+@pytest.mark.parametrize("regime", ["slots", "planners"])
+def test_half_of_the_heuristics_is_still_shown(regime):
+    listed = cases.heuristics("4096x2048,k=8", "", False, "2", "1")
+    study = Heuristics(run_of([c for c in listed if c.workload.regime == regime], lambda *_: 10))
+    parts = (study.verdict(), study.regrets(), study.misses(), study.budgets())
+    assert ("No planner was timed" in " ".join(map(repr, parts))) == (regime == "slots")
+
+
+def test_a_sweep_checks_results_drops_the_outpaced_and_can_be_read_back(tmp_path):
+    def samples(replays, *_):
+        return [[5000.0 if place == 1 else 10.0] for place in range(len(replays))]  # the variant follows the engine
+
+    with on_cpu(), mock.patch.object(timing, "samples_in_turn", samples):
+        listed = small_landscape(gate_rows="1")
+        run = running.sweep(listed[:2])
+    assert run.samples.status[run.samples.contestant == "register"].tolist() == ["ok", "unsupported"]
+    assert set(run.samples.status[run.samples.contestant != "register"]) == {"ok"}
+    run.save(path := tmp_path / "run.parquet")
+    part = running.obtain("landscape", listed[1:], str(path))
+    assert set(part.run.samples.workload) == {"2x256,k=8"}
+    assert f"lacks {len(listed) - 2} of the {len(listed) - 1} cases" in repr(part.provenance)
+    with pytest.raises(ValueError, match="none of these cases of the datacenter study"):
+        running.obtain("datacenter", cases.datacenter(), str(path))
+
+
+@pytest.mark.parametrize(
+    ("study", "parameters", "message"),
+    [
+        ("datacenter", {"ks": "2, 4"}, "ks takes positive whole numbers"),
+        ("datacenter", {"ks": "2048"}, "k of at most 1024"),
+        ("datacenter", {"n": 0}, "n takes positive"),
+        ("datacenter", {"distributions": "flat"}, "unknown distribution 'flat'"),
+        ("landscape", {"lengths": "4"}, "no cell of the grid"),
+        ("landscape", {"variants": "quick"}, "unknown variant 'quick'"),
+        ("heuristics", {"workloads": "big"}, "unknown workload 'big'"),
+    ],
+)
+def test_a_bad_parameter_is_refused_by_name(study, parameters, message):
+    with pytest.raises(ValueError, match=message):
+        cases.STUDIES[study](**parameters)
+
+
+def test_record_refuses_an_unknown_study():
+    result = CliRunner().invoke(app, ["record", "sped"])
+    assert (result.exit_code, "unknown study 'sped'" in result.output) == (2, True)
+
+
+def test_a_verdict_keeps_its_text_as_text():
+    assert Verdict("a <b>", "c_d")._repr_markdown_() == "**a \\<b>**\n\nc\\_d"
+
+
+@pytest.mark.gpu
+def test_the_counts_of_a_row_that_is_inserted_whole():
+    n, k = 1000, 4  # each thread has at most one element, and inserts it
+    counts = counting.count_atomics(torch.randn(1, n, device="cuda"), k)
+    assert counts["shared_atomics"] == n * k
+    assert 32 * k <= counts["warp_atomics"] <= n * k
+    assert counts["global_atomics"] > 0 == counts["global_atomics"] % (k * (k + 1) // 2)
