@@ -38,7 +38,7 @@ class CudaSource:
             device_int128=True,
             ptxas_options=["-v"],
             include_path=[str(self.path.parent), str(INCLUDE_DIR)],
-            define_macro=list(self.macros),
+            define_macro=list(self.macros) or None,
         )
         log = io.StringIO()
         try:
