@@ -3,29 +3,39 @@
 import importlib
 from typing import Any
 
-from topklab.api.inspection import explain, trace, variants
+from topklab.api.inspection import explain, variants
 from topklab.api.route import route
 from topklab.api.topk import topk
 from topklab.core.errors import UnsupportedError
+from topklab.lab.traces import trace
 
 __version__ = "0.1.0"
 
 __all__ = ["UnsupportedError", "explain", "route", "topk", "trace", "variants"]
 
 _LOADED_ON_FIRST_USE = {
+    "Snapshot": "core.trace",
+    "Step": "core.trace",
     "argmax": "api.reductions",
     "argmin": "api.reductions",
     "autotune": "lab.autotune",
     "bench": "lab.bench",
     "check": "lab.check",
+    "load_tensor": "lab.tensor_files",
+    "load_trace": "lab.traces",
+    "include_dir": "api.headers",
     "max": "api.reductions",
     "min": "api.reductions",
     "override": "integrations.override",
+    "register_variant": "api.register",
+    "topk_chunks": "api.chunks",
     "warmup": "api.warmup",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("distributed", "tiles"):
+        return importlib.import_module(f"topklab.{name}")
     if name not in _LOADED_ON_FIRST_USE:
         raise AttributeError(f"module 'topklab' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"topklab.{_LOADED_ON_FIRST_USE[name]}"), name)

@@ -130,8 +130,8 @@ def trace(
     if problem.rows * problem.k > _MOST_TRACED_OUTPUTS:
         raise ValueError(f"a trace holds at most {_MOST_TRACED_OUTPUTS} winners, not {problem.rows * problem.k}")
     choice = choose(problem, device_of(x.device), variant, plan)
+    x = torch.atleast_1d(x.detach().resolve_neg())
     shape = [problem.k if d == dim % x.ndim else size for d, size in enumerate(x.shape)]
-    x = x.detach().resolve_neg()
     tensors = Tensors(
         x if describe(x, k, dim) else x.contiguous(), x.new_empty(shape), x.new_empty(shape, dtype=index_dtype), lengths
     )

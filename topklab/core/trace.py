@@ -18,6 +18,14 @@ class Step:
     row: int
 
 
+@dataclass(frozen=True)
+class Snapshot(Step):
+    """The candidates that a kernel holds at some moment. Any variant may record these; they draw as slots over time."""
+
+    label: str
+    indices: tuple[int, ...]  # by slot; -1 in an empty one
+
+
 StepT = TypeVar("StepT", bound=Step)
 
 
@@ -34,3 +42,10 @@ class Trace:
     def of(self, kind: type[StepT]) -> list[StepT]:
         """The steps of one kind, in order."""
         return [step for step in self.steps if isinstance(step, kind)]
+
+    def winners(self, row: int) -> list[int]:
+        """The indices that one row gave, without those of empty slots."""
+        outer, inner = divmod(row, self.problem.inner)
+        strides = self.problem.out_strides
+        found = self.indices.flatten()[outer * strides.outer + inner * strides.inner :: strides.axis][: self.problem.k]
+        return [index for index in found.tolist() if index >= 0]

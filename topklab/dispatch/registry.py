@@ -9,6 +9,7 @@ from topklab.kernels.sieve.variants import SIEVE
 from topklab.kernels.variant import Variant
 
 DEFAULT = SIEVE
+_added: set[str] = set()
 
 
 @functools.cache
@@ -24,3 +25,11 @@ def lookup(name: str) -> Variant:
     if name not in registry():
         raise ValueError(f"unknown variant {name!r}; the variants are {', '.join(registry())}")
     return registry()[name]
+
+
+def add(variant: Variant) -> None:
+    """Let a user's variant join. It may replace an earlier one of theirs, as when a notebook cell runs again."""
+    if variant.name in registry() and variant.name not in _added:
+        raise ValueError(f"{variant.name!r} is one of topklab's own variants; choose another name")
+    _added.add(variant.name)
+    registry()[variant.name] = variant

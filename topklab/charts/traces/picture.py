@@ -1,0 +1,93 @@
+"""One row of a trace, and the frame that every picture of one shares."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import altair as alt
+import pandas as pd
+
+from topklab.charts.renderer import VEGA_LITE
+from topklab.core.keys import dtype_name, value_of_key
+from topklab.core.outline import Outline
+from topklab.core.trace import StepT, Trace
+
+WIDTH = 720
+WINNER, ACTIVE, REST, INK = "#e69f00", "#0072b2", "#c4c9cf", "#333333"  # the first two are Okabe and Ito's
+_CAPTION_COLUMNS = 122
+
+T = TypeVar("T")
+
+
+class Row:
+    def __init__(self, trace: Trace, outline: Outline, number: int) -> None:
+        self.trace, self.outline, self.number, self.problem = trace, outline, number, trace.problem
+        self.steps = [step for step in trace.steps if step.row == number]
+        self.winners = trace.winners(number)
+        self.length = trace.problem.n if outline.lengths is None else int(outline.lengths[number])
+
+    def of(self, kind: type[StepT]) -> list[StepT]:
+        return [step for step in self.steps if isinstance(step, kind)]
+
+    def value(self, key: int) -> float:
+        return value_of_key(key, self.problem.dtype, self.problem.largest)
+
+
+@dataclass(frozen=True)
+class Picture:
+    row: Row
+    caption: str
+    panels: Sequence[Any]
+
+    @property
+    def title(self) -> str:
+        trace, problem = self.row.trace, self.row.problem
+        which = f", row {self.row.number} of {problem.rows:,}" if problem.rows > 1 else ""
+        return (
+            f"{trace.variant}: the {problem.k:,} {'largest' if problem.largest else 'smallest'} of {self.row.length:,} "
+            f"{dtype_name(problem.dtype)}{which}, traced on {'a GPU' if trace.source == 'gpu' else 'the CPU'}"
+        )
+
+    def chart(self) -> alt.VConcatChart:
+        lines = textwrap.wrap(self.caption, _CAPTION_COLUMNS)
+        title = alt.Title(self.title, subtitle=lines, anchor="start", fontSize=15, subtitleFontSize=12.5, offset=14)
+        return (
+            alt.vconcat(*self.panels, spacing=18, title=title, description=self.title)
+            .resolve_scale(color="independent")
+            .configure_view(stroke=None)
+            .configure_axis(labelFontSize=11, titleFontWeight="normal", grid=False)
+            .configure_legend(orient="bottom", labelFontSize=11, labelLimit=400, offset=6, symbolOpacity=1)
+        )
+
+    def __repr__(self) -> str:
+        return f"{self.title}\n{self.caption}"
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        return {VEGA_LITE: self.chart().to_dict(validate=False), "text/plain": repr(self)}
+
+
+def marks(lines: Sequence[Sequence[Any]], columns: str) -> alt.Chart:
+    return alt.Chart(pd.DataFrame(lines, columns=columns.split()))
+
+
+def panel(chart: Any, title: str, height: int) -> Any:
+    heading = alt.Title(title, anchor="start", frame="group", fontSize=12, color=INK)
+    return chart.properties(title=heading, width=WIDTH, height=height)
+
+
+def colours(legend: dict[str, str], shown: bool = True) -> alt.Color:
+    """By the column `role`."""
+    scale = alt.Scale(domain=list(legend), range=list(legend.values()))
+    return alt.Color("role:N", title=None, scale=scale, legend=alt.Legend() if shown else None)
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """At most `most` of the items, evenly spaced from the first to the last."""
+    if len(items) <= most:
+        return list(items)
+    return [items[at * (len(items) - 1) // (most - 1)] for at in range(most)]
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

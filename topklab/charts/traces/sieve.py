@@ -1,0 +1,55 @@
+"""The sieve: the bound across the row, and how few elements survive it."""
+
+from typing import Any
+
+import altair as alt
+
+from topklab.charts.traces import values
+from topklab.charts.traces.picture import ACTIVE, REST, WINNER, Picture, Row, colours, counted, marks, panel
+from topklab.kernels.sieve.records import Bound, Survivors
+from topklab.kernels.sieve.shapes import WARP, Columns, part_length
+
+
+def draw(row: Row) -> Picture:
+    bounds, parts = row.of(Bound), row.of(Survivors)
+    size = part_length(_span(row), len(bounds))
+    stretches = [
+        values.Stretch(bound.part * size, min((bound.part + 1) * size, row.length), bound.key, bound.index)
+        for bound in bounds
+        if bound.key is not None and bound.part * size < row.length
+    ]
+    survivors, rereads = sum(part.count for part in parts), sum(part.reread for part in parts)
+    if stretches:
+        low, high = (f"{row.value(pick(stretch.key for stretch in stretches)):.4g}" for pick in (min, max))
+        caption = (
+            f"The bound is {low}. "
+            if len(bounds) == 1
+            else f"The row is cut into {len(bounds):,} parts, with bounds from {low} to {high}. "
+        )
+        caption += f"{survivors:,} of {counted(row.length, 'element')} ({100 * survivors / row.length:.3g}%) survive. "
+        caption += (
+            f"The bound let too few or too many through in {counted(rereads, 'part')}, read again to stay exact."
+            if rereads
+            else f"Only they are ranked to find the top {len(row.winners):,}."
+        )
+    else:
+        caption = f"No bound is set at this size: all {counted(row.length, 'element')} go on to be ranked."
+    counts = {"elements": row.length, "survivors": survivors, "winners": len(row.winners)}
+    return Picture(row, caption, [*values.panels(row, stretches), _funnel(counts)])
+
+
+def _span(row: Row) -> int:
+    """What the parts divide: a Columns block lays out its work for the longest of its rows."""
+    if row.outline.lengths is None or not isinstance(row.trace.plan, Columns):
+        return row.length
+    return int(row.outline.lengths[row.number // WARP * WARP :][:WARP].max())
+
+
+def _funnel(counts: dict[str, int]) -> Any:
+    base = marks(list(counts.items()), "role count").encode(
+        x=alt.X("count:Q", axis=None).scale(type="symlog", domain=[0, 3 * counts["elements"]]),
+        y=alt.Y("role:N", sort=None, title=None).axis(ticks=False, domain=False),
+    )
+    bars = base.mark_bar().encode(color=colours(dict(zip(counts, (REST, ACTIVE, WINNER), strict=True)), shown=False))
+    numbers = base.mark_text(align="left", dx=4).encode(text=alt.Text("count:Q", format=",d"))
+    return panel(bars + numbers, "What is left (log scale)", 66)

@@ -1,0 +1,63 @@
+"""Slots over time: a column for each moment, a line for each slot."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import altair as alt
+
+from topklab.charts.traces.picture import INK, WIDTH, WINNER, colours, marks, panel, spread
+
+MOST_MOMENTS, _MOST_SLOTS = 14, 16
+_LEGEND = {
+    "a winner arrives": WINNER,
+    "a winner": "#f8e0ab",
+    "another arrives": "#8cc3e6",
+    "another, to be dropped": "#e8eaed",
+}
+
+
+class Moment(NamedTuple):
+    label: str
+    held: Sequence[Any]  # by slot, anything that tells entries apart; None in an empty slot
+
+
+def over_time(
+    moments: Sequence[Moment], wins: Callable[[Any], bool], spell: Callable[[Any], str], title: str, axis: str
+) -> Any:
+    """An entry arrives if the column to its left does not hold it."""
+    depth = max(len(moment.held) for moment in moments)
+    shown, slots = spread(moments, MOST_MOMENTS), spread(range(depth), _MOST_SLOTS)
+    lines, labels, before = [], list[str](), set[Any]()
+    for label, held in shown:
+        while label in labels:  # equal labels would share a column
+            label += "\N{ZERO WIDTH SPACE}"
+        labels.append(label)
+        for slot in slots:
+            if slot < len(held) and (entry := held[slot]) is not None:
+                lines.append((label, slot, spell(entry), list(_LEGEND)[2 * (not wins(entry)) + (entry in before)]))
+        before = set(held)
+    base = marks(lines, "moment slot entry role").encode(
+        x=alt.X("moment:N", title=axis)
+        .scale(domain=labels)
+        .axis(labelAngle=0, labelFontSize=10, ticks=False, domain=False),
+        y=alt.Y("slot:O").scale(domain=slots).axis(ticks=False, domain=False),
+    )
+    cells = base.mark_rect(stroke="white").encode(color=colours(_LEGEND))
+    cut = [f"{len(shown)} of {len(moments):,} steps"] * (len(shown) < len(moments))
+    cut += [f"{len(slots)} of {depth:,} slots"] * (len(slots) < depth)
+    title += f" (showing {' and '.join(cut)})" if cut else ""
+    chart = panel(
+        cells + base.mark_text(fontSize=10, color=INK).encode(text="entry:N"), title, max(30, 17 * len(slots))
+    )
+    return chart.properties(width=min(WIDTH, 110 * len(shown)))
+
+
+def of_indices(label: str, indices: Sequence[int]) -> Moment:
+    return Moment(label, [None if index < 0 else index for index in indices])
+
+
+def arrivals(moments: Sequence[Moment]) -> list[int]:
+    """How many entries each moment holds that the one before did not."""
+    held = [set(), *({*moment.held} - {None} for moment in moments)]
+    return [len(now - before) for before, now in itertools.pairwise(held)]
