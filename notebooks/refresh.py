@@ -41,9 +41,13 @@ def refresh_notebook(study: studies.Study) -> None:
 
 
 def refresh_figures() -> None:
-    source = sources.obtain("speed", RECORDING)
-    speed = Speed(source.run)
-    parts = (source.provenance, speed.verdict(), speed.by_regime(), speed.by_distribution(), speed.times())
+    parts: list[object] = []
+    for name in sources.recordings("speed"):
+        source = sources.obtain("speed", name)
+        speed = Speed(source.run)
+        parts += [source.provenance, speed.verdict(), speed.by_regime()]
+        if name == RECORDING:
+            parts += [speed.by_distribution(), speed.times()]
     figures = "\n\n".join(map(repr, parts))
     between_marks = r"(?s)(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)"
     with replacing(PAGE) as draft:
