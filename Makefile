@@ -26,7 +26,7 @@ lint: $(call needs,dev)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	find topklab tests -name '*.cu' -o -name '*.cuh' -o -name '*.h' | xargs $(BIN)/clang-format --dry-run --Werror
+	find topklab tests examples -name '*.cu' -o -name '*.cuh' -o -name '*.h' | xargs $(BIN)/clang-format --dry-run --Werror
 
 lab: $(call needs,workbench)
 	$(BIN)/jupyter lab notebooks
