@@ -2,7 +2,7 @@
 
 import typer
 
-from topklab.cli import compare, compile, measure, peers, record, report, soundness
+from topklab.cli import compare, compile, info, measure, peers, record, report, soundness
 
 app = typer.Typer(
     help="Exact GPU top-k, and a workbench for top-k kernels.", no_args_is_help=True, add_completion=False
@@ -11,6 +11,7 @@ app.command()(measure.measure)
 app.command(context_settings=report.CONTEXT_SETTINGS)(report.report)
 app.command()(compare.compare)
 app.command()(compile.compile)
+app.command()(info.info)
 app.command()(peers.peers)
 app.command()(soundness.soundness)
 app.command()(record.record)
