@@ -72,6 +72,13 @@ def test_the_best_peer_is_right_and_returns_indices(run, role, status, lead):
     assert speed.by_regime().rows[-1][3] == f"{lead:.2f}x"
 
 
+def test_a_case_that_only_torch_takes_does_not_raise_the_lead_over_the_best_peer(run):
+    rival = run.samples.query("contestant == 'torch' and rows == 4").assign(contestant="rival", microseconds=20.0)
+    speed = Speed(Run(pd.concat([run.samples, rival]), run.manifest))
+    assert speed.by_regime().rows[-1][2:5] == ["8.00x", "2.00x", "2.00x"]
+    assert "2.00x sorted and 2.00x unsorted, leaving out what only torch takes" in repr(speed.verdict())
+
+
 @pytest.mark.parametrize("wrong", [["topklab"], ["torch"], ["topklab", "torch", "floor"]])
 def test_a_run_full_of_faults_still_reads(run, wrong):
     samples = run.samples.copy()

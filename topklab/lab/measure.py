@@ -31,7 +31,7 @@ Progress = Callable[[int, int, str], None]  # workloads done, their total, what 
 Record = dict[str, Any]
 
 # Per contestant and case. The budget only shortens the series of one that takes milliseconds per replay.
-_MOST_SAMPLES, _BUDGET_S = 15, 0.015
+_MOST_SAMPLES, _BUDGET_S = 15, 0.008
 
 
 class NoGpuError(RuntimeError):
@@ -116,7 +116,8 @@ def _measure_workload(
     records: list[Record] = []
     with contextlib.suppress(torch.OutOfMemoryError):
         count = timing.inputs_needed(workload.input_bytes)
-        inputs = [flush.new_zeros(workload.shape, dtype=workload.dtype) for _ in range(count)]
+        # Capturing runs each contestant, and on all-equal values one can take hundreds of times longer.
+        inputs = [flush.new_empty(workload.shape, dtype=workload.dtype).normal_() for _ in range(count)]
         entries = [_capture(contestant, sorted, workload, inputs, flush) for contestant, sorted in pairs]
         for distribution in distributions:
             torch.manual_seed(settings.seed)  # so a case's values do not depend on what else is measured

@@ -33,11 +33,18 @@ def duels_of(entries: pd.DataFrame) -> pd.DataFrame:
     best = right[right.role == "peer"].sort_values("microseconds").drop_duplicates(KEY)
     best = best[[*KEY, "contestant", "microseconds"]].set_axis([*KEY, "peer", "peer_microseconds"], axis="columns")
     duels = right[right.role == "engine"].merge(best, on=KEY)
+    rivals = right[(right.role == "peer") & (right.contestant != "torch")]
+    duels["contested"] = duels.set_index(KEY).index.isin(rivals.set_index(KEY).index)
     behind = duels.microseconds - duels.peer_microseconds
     return duels.assign(
         over_peer=duels.peer_microseconds / duels.microseconds,
         lost=behind > np.maximum(NOISE_SHARE * duels.peer_microseconds, NOISE_MICROSECONDS),
     )
+
+
+def contested(duels: pd.DataFrame) -> pd.DataFrame:
+    """Without the cases in which torch is the only peer, which would flatter an average, unless all are such."""
+    return duels[duels.contested] if duels.contested.any() else duels
 
 
 def against(duels: pd.DataFrame, baseline: str) -> pd.DataFrame:

@@ -5,7 +5,7 @@ import math
 import pandas as pd
 
 from topklab.lab.display import Prose, Table
-from topklab.lab.results import NOISE_MICROSECONDS, NOISE_SHARE, against, duels_of, entries_of, mean_ratio
+from topklab.lab.results import NOISE_MICROSECONDS, NOISE_SHARE, against, contested, duels_of, entries_of, mean_ratio
 from topklab.lab.runs import Run
 
 
@@ -38,10 +38,11 @@ class Speed:
         if usual.empty:
             return Prose(checked)
         peers = self.timed[self.timed.role == "peer"].contestant
-        leads = " and ".join(f"{_times(part.over_peer)} {order}" for order, part in usual.groupby("order"))
+        leads = " and ".join(f"{_times(part.over_peer)} {order}" for order, part in contested(usual).groupby("order"))
         pace = f"On {self.usual} data it runs at {_times(usual.over_torch)} the speed of torch.topk"
         if peers.nunique() > 1:
             pace += f". Against whichever of {_listed(peers)} is fastest in each case, its lead is {leads}"
+            pace += "" if usual.contested.all() else ", leaving out what only torch takes"
         return Prose(
             checked,
             f"{pace}. It takes {_times(usual.floors)} the time of reading the input once. These are geometric means "
@@ -167,7 +168,7 @@ def _summary(title: str, groups: list[tuple[str, pd.DataFrame]]) -> Table:
         (
             [
                 *(name, len(part), _times(part.over_torch)),
-                *(_times(part.over_peer[part.order == order]) for order in ("sorted", "unsorted")),
+                *(_times(contested(part[part.order == order]).over_peer) for order in ("sorted", "unsorted")),
                 *(_times(part.over_peer.nsmallest(1)), _times(part.floors)),
             ]
             for name, part in groups

@@ -42,9 +42,9 @@ def check(w: Workload) -> None:
 
 def prepare(w: Workload, sorted: bool, device: Device) -> tuple[Call, str]:
     """The call, and what it runs. Unsorted, it returns indices alone, and is not charged for values."""
-    check(w)
     if not all(map(importlib.util.find_spec, ("cutlass", "tvm_ffi"))):
         raise UnsupportedError("it needs the CuTe DSL and TVM's FFI: run `pip install '.[gvr2]'` in a topklab checkout")
+    check(w)
     if not host_file().exists():
         raise wheels.not_fetched("gvr2", device.arch)
     if str(host_file().parent) not in sys.path:
