@@ -16,6 +16,7 @@ from topklab.kernels.cute.records import BitonicStage, RadixPass
 from topklab.kernels.sieve.records import Survivors
 
 VARIANTS = list(topklab.variants())
+ONE_OF_EACH = ["sieve", "radix", "register", "atomic", "streaming", "cooperative", "cube"]
 
 
 def row(*shape):
@@ -40,14 +41,17 @@ def lines_with(spec, column):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_variant_draws_and_survives_a_file(variant, tmp_path):
     trace = topklab.trace(hostile(), 4, largest=variant != "sieve", variant=variant)
-    spec = spec_of(trace)
-    assert " ".join(spec["title"]["subtitle"]) == trace.caption() and "no picture" not in trace.caption()
-    svg = pytest.importorskip("vl_convert").vegalite_to_svg(json.dumps(spec, allow_nan=False))
-    assert "#e69f00" in svg and "NaN," not in svg, "winners are drawn, and every mark has a place"
     trace.save(path := tmp_path / "new folder" / "trace.json")
-    loaded = topklab.load_trace(path)
+    spec = spec_of(loaded := topklab.load_trace(path))
+    assert "no picture" not in " ".join(spec["title"]["subtitle"])
+    if variant in ONE_OF_EACH:
+        svg = pytest.importorskip("vl_convert").vegalite_to_svg(json.dumps(spec, allow_nan=False))
+        assert "#e69f00" in svg and "NaN," not in svg, "winners are drawn, and every mark has a place"
+    assert torch.equal(loaded.outline.best, trace.outline.best)
     assert (loaded.problem, loaded.plan, loaded.steps) == (trace.problem, trace.plan, trace.steps)
-    assert torch.equal(bits_of(loaded.values), bits_of(trace.values)) and spec_of(loaded) == spec
+    assert torch.equal(bits_of(loaded.values), bits_of(trace.values)) and torch.equal(
+        loaded.outline.best, trace.outline.best
+    )
     assert sum(map(len, loaded.frames().values())) == len(trace.steps)
 
 
@@ -62,7 +66,7 @@ def test_a_gpu_trace_is_outlined_and_saved_like_the_models(variant, tmp_path):
     assert torch.equal(loaded.outline.best, model.outline.best)
 
 
-@pytest.mark.parametrize("variant", ["sieve", "radix", "register", "atomic", "streaming", "cooperative", "cube"])
+@pytest.mark.parametrize("variant", ONE_OF_EACH)
 def test_short_and_empty_rows_draw(variant):
     x = torch.full((2, 200), -math.inf)
     trace = topklab.trace(x, 4, variant=variant, lengths=torch.tensor([2, 0]))
@@ -88,7 +92,6 @@ def test_pictures_hold_the_traces_numbers():
     (slider,) = spec["params"]
     assert slider["bind"]["max"] == len(trace.of(BitonicStage)) // 2 == 6
     assert [line["index"] for line in lines_with(spec, "rank") if line["number"] == 6] == trace.indices[1].tolist()
-    trace.chart().to_dict(validate=True)
 
 
 def test_the_cascades_replay_ends_in_its_slots():

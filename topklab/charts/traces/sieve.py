@@ -21,10 +21,11 @@ def draw(row: Row) -> Picture:
     survivors, rereads = sum(part.count for part in parts), sum(part.reread for part in parts)
     if stretches:
         low, high = (f"{row.value(pick(stretch.key for stretch in stretches)):.4g}" for pick in (min, max))
+        ties = "" if bounds[0].index is None else f" (its ties pass up to column {bounds[0].index:,})"
         caption = (
-            f"The bound is {low}. "
+            f"The bound is {low}{ties}, and "
             if len(bounds) == 1
-            else f"The row is cut into {len(bounds):,} parts, with bounds from {low} to {high}. "
+            else f"The row is cut into {len(bounds):,} parts, with bounds from {low} to {high}, and "
         )
         caption += f"{survivors:,} of {counted(row.length, 'element')} ({100 * survivors / row.length:.3g}%) survive. "
         caption += (

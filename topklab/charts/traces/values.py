@@ -56,6 +56,7 @@ def panels(row: Row, bounds: Sequence[Stretch] = (), cuts: Sequence[int] = ()) -
         (start + (width - 1) / 2, height(worst), height(best), f"{row.value(best):.6g}", role(start, best))
         for start, worst, best in bins
     ]
+    lines.sort(key=lambda line: -roles.index(line[-1]))  # winners on top
     x = (
         alt.X("column:Q", title="column")
         .scale(domain=[-0.5, row.length - 0.5], nice=False)
@@ -65,7 +66,6 @@ def panels(row: Row, bounds: Sequence[Stretch] = (), cuts: Sequence[int] = ()) -
     base = marks(lines, "column floor height best role").encode(x=x, y=y)
     layers = [
         base.mark_rule(color="#e8eaed", strokeWidth=2).encode(y2="floor:Q"),
-        base.mark_circle(size=30, opacity=1).encode(color=colours(legend), tooltip=["column:Q", "best:N"]),
     ]
     if 0 < len(cuts) <= 64:
         edges = marks([[cut - 0.5] for cut in cuts], "column")
@@ -75,6 +75,7 @@ def panels(row: Row, bounds: Sequence[Stretch] = (), cuts: Sequence[int] = ()) -
         layers.append(
             marks(rules, "column stop height").mark_rule(color=ACTIVE, size=1.5).encode(x=x, x2="stop:Q", y=y)
         )
+    layers.append(base.mark_circle(size=30, opacity=1).encode(color=colours(legend), tooltip=["column:Q", "best:N"]))
     title = "The row" if width == 1 else f"The row: each dot is the best of {width:,} columns, above their range"
     if not row.problem.largest:
         title = title.replace("above", "below")
