@@ -9,7 +9,6 @@ import torch
 from typer.testing import CliRunner
 
 from tests.timing_support import on_cpu
-from topklab.charts import sweeps as charts
 from topklab.cli import app
 from topklab.core.device import H100
 from topklab.lab import measure, timing
@@ -63,7 +62,7 @@ def test_the_landscape_shows_a_loss_and_judges_the_gate_by_the_kernel_that_it_pi
         return {"topklab": 10, "floor": 4, "torch": 20, "radix": 10, "radix_deterministic": 12}[name]
 
     study = Landscape(run_of(small_landscape(), microseconds))
-    assert study.losses().rows == [["2x64,k=8", "10.0", "register", "5.0", "2.00x"]]
+    assert study.losses().rows == [["2x64,k=8", "10.0", "register", "5.0", "2.00x", "yes"]]
     assert "in 1 of 2 cells" in repr(study.verdict())
     admitted = study.gate[study.gate.admitted]
     assert sorted(zip(admitted.rows, admitted.n, admitted.wins, strict=True)) == [(512, 64, True), (512, 256, False)]
@@ -90,6 +89,7 @@ def test_half_a_landscape_is_still_shown(regime):
     study = Landscape(run_of([c for c in small_landscape() if c.workload.regime == regime], lambda *_: 10))
     parts = (study.verdict(), study.standings(), study.losses(), study.redrawn_gate(), study.cost_in_words())
     assert ("No cell of the grid" in " ".join(map(repr, parts))) == (regime == "gate")
+    charts = pytest.importorskip("topklab.charts.sweeps", exc_type=ImportError)
     assert (charts.gate(study.gate) is None) == (regime == "grid")
 
 
@@ -99,6 +99,13 @@ def test_half_of_the_heuristics_is_still_shown(regime):
     study = Heuristics(run_of([c for c in listed if c.workload.regime == regime], lambda *_: 10))
     parts = (study.verdict(), study.regrets(), study.misses(), study.budgets())
     assert ("No planner was timed" in " ".join(map(repr, parts))) == (regime == "slots")
+
+
+def test_a_stored_run_gives_the_same_verdict(tmp_path):
+    run = run_of(small_landscape(), lambda name, w: len(name))
+    run.manifest["format_version"] = 1
+    run.save(path := tmp_path / "run.parquet")
+    assert repr(Landscape(Run.load(path)).verdict()) == repr(Landscape(run).verdict())
 
 
 def test_a_sweep_checks_results_drops_the_outpaced_and_can_be_read_back(tmp_path):

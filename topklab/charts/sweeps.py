@@ -74,12 +74,12 @@ def speed_by_distribution(table: pd.DataFrame) -> Any:
 
 @_chart
 def atomics(table: pd.DataFrame) -> Any:
-    """The cascade's time against its shared atomic instructions."""
-    table = table.assign(millions=table.warp_atomics / 1e6)
+    """The cascade's time against its atomics on shared memory."""
+    table = table.assign(millions=table.shared_atomics / 1e6)
     palette = (_BLUE, _RED, _GREEN, _ORANGE, _PINK, _SKY, "black")
     dots = alt.Chart().mark_point(filled=True, size=60, opacity=0.8)
     dots = dots.encode(
-        _log(alt.X, table.millions, "shared atomic instructions, millions"),
+        _log(alt.X, table.millions, "atomics on shared memory, millions"),
         _log(alt.Y, table.microseconds, "microseconds (dashed: CUB on normal values)"),
         _colours("distribution", dict(zip(table.distribution.unique(), palette, strict=False))),
     )
@@ -176,7 +176,7 @@ def widths(table: pd.DataFrame, budget: int, claim: dict[str, float]) -> Any:
     at = at.encode(x=alt.datum(claim["k"] * claim["width"]), y=alt.datum(claim["ratio"]))
     claimed = [
         at.mark_point(shape="diamond", color="black", size=80),
-        at.mark_text(text="claimed", align="right", dx=-9),
+        at.mark_text(text="claimed", dx=4, dy=14),
     ]
     layers = [_rule(y=1), _rule(x=budget), lines, *claimed]
     return _panels(table, ["reads", "k", "slots", "ratio", "scalar", "vector"], layers, "rows", size=(320, 260))
@@ -230,6 +230,8 @@ def _log(channel: Any, values: pd.Series, title: str, exact: bool = False, also:
     """A logarithmic axis over these values; if `exact`, with a tick at each."""
     least, most = min(values.min(), *also, values.max()) / 1.15, max(values.max(), *also, values.min()) * 1.15
     ticks = sorted(values.unique().tolist()) if exact else [tick for tick in _LOG_TICKS if least <= tick <= most]
+    if not exact and len(ticks) > 9:
+        ticks = [tick for tick in ticks if str(tick).strip("0.") == "1"]
     scaled = channel(f"{values.name}:Q", title=title).scale(type="log", domain=[float(least), float(most)], nice=False)
     return scaled.axis(values=ticks, format=",.9~g")
 

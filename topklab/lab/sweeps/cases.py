@@ -26,6 +26,9 @@ MOST_ELEMENTS = 1 << 26  # of a cell of the landscape's grids
 GATED = ("register", "radix", "radix_deterministic")
 PLANNERS = ("sieve", "looped", "persistent", "cooperative")
 CLAIMED_ROW = 151936  # of cubek's figure for the 32-slot rule
+# What `standard` stands for. The Triton planners' share one k, and so most of their compiled kernels.
+_FOR_ALL = "16384x256,k=8 4096x2048,k=8 1024x16384,k=8 16x131072,k=8 4096x2048,k=8,dim=0"
+_FOR_THE_ENGINE = "65536x256,k=32 4096x8192,k=64 1024x32768,k=1024 64x151936,k=50 1x151936,k=20"
 
 
 def datacenter(
@@ -61,7 +64,7 @@ def landscape(
     variants: Names = "all",
     peers: Names = "cub_batched cub_device",
     gate_rows: Names = "4 64 512",
-    gate_lengths: Names = "64 256 2048 16384 131072",
+    gate_lengths: Names = "64 256 2048 16384 131072 1048576",
     gate_ks: Names = "16 32 64 128 256 512 1024",
 ) -> list[Case]:
     """Everyone on a grid of fp32 rows, then the CuTe DSL kernels against torch on both sides of their gate."""
@@ -77,8 +80,8 @@ def landscape(
 
 
 def heuristics(
-    workloads: Names = "16384x256,k=8 4096x2048,k=8 1024x16384,k=8 16x131072,k=8 4096x2048,k=8,dim=0",
-    engine_workloads: Names = "65536x256,k=32 4096x8192,k=64 1024x32768,k=1024 64x151936,k=50 1x151936,k=20",
+    workloads: Names = "standard",
+    engine_workloads: Names = "standard",
     networks: bool = False,
     slot_ks: Names = "2 4 8 16 20",
     slot_rows: Names = "1 256",
@@ -90,8 +93,13 @@ def heuristics(
         for rows in sizes("slot_rows", slot_rows)
         for k in sizes("slot_ks", slot_ks)
     ]
-    asked = dict.fromkeys(words(engine_workloads), PLANNERS[:1]) | dict.fromkeys(words(workloads), PLANNERS)
-    planners = {parse(text, "planners"): names for text, names in asked.items()}
+    asked = ((engine_workloads, _FOR_THE_ENGINE, PLANNERS[:1]), (workloads, _FOR_ALL, PLANNERS))
+    planners = {
+        parse(text, "planners"): names
+        for given, standard, names in asked
+        for word in words(given)
+        for text in words(standard if word == "standard" else word)
+    }
     return [
         *(Case(workload, _both_widths) for workload in slots),
         *(Case(workload, functools.partial(_candidates, names, networks)) for workload, names in planners.items()),

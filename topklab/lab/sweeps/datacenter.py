@@ -70,8 +70,8 @@ class Datacenter:
             answer = f"holds for k below {_AIMED_BELOW_K}, which it aims at, but not over the whole published table"
         ours = self.table[self.table.contestant == "topklab"].merge(self.cascade, on=["gpu", *_CASE])
         return Verdict(
-            f"On the {listed(both.gpu)} the cascade's speed-up over CUB {answer}.",
-            f"On {both.n.iloc[0]:,} normal values it beats DeviceTopK::MaxKeys in {wins.sum()} of {len(both)} cases of "
+            f"On the {listed(both.gpu)}, for {both.n.iloc[0]:,} normal values, the cascade's gain over CUB {answer}.",
+            f"It beats DeviceTopK::MaxKeys in {wins.sum()} of {len(both)} cases of "
             f"that table, and comes within five points of the published gain, or betters it, in "
             f"{(both.change <= both.change_published + 0.05).sum()}. "
             + " ".join(
@@ -131,19 +131,25 @@ class Datacenter:
         )
 
     def why(self) -> Prose:
-        """A straight line through time against atomics, on normal values."""
+        """A straight line through time against atomics on normal values, tested on the other values."""
         lines = []
-        for (gpu, dtype), own in self.cascade.groupby(["gpu", "dtype"]):
+        for (gpu, dtype), counted in self.counted.groupby(["gpu", "dtype"]):
+            own, others = (counted[(counted.distribution == "normal") == wanted] for wanted in (True, False))
             if len(own) < 3:
                 continue
-            millions, first, last = own.warp_atomics / 1e6, own.iloc[0], own.iloc[-1]
-            slope, base = np.polyfit(millions, own.microseconds, 1)
+            slope, base = np.polyfit(own.shared_atomics, own.microseconds, 1)
+            fit = own.shared_atomics.corr(own.microseconds) ** 2
+            errors = ((base + slope * others.shared_atomics) / others.microseconds - 1).abs()
             lines.append(
-                f"{gpu}, {dtype}: from k={first.k} to {last.k} the shared atomic instructions grow "
-                f"{last.warp_atomics / first.warp_atomics:.0f}-fold. The time follows them as {base:.0f} µs plus "
-                f"{slope:.1f} µs per million (R² = {millions.corr(own.microseconds) ** 2:.3f}), which meets CUB's "
-                f"time at {(own.cub.median() - base) / slope:.0f} million. The merge's global atomics are at most "
-                f"{(own.global_atomics / (own.global_atomics + own.shared_atomics)).max():.2%} of all atomics."
+                f"{gpu}, {dtype}: {span(own.shared_atomics / own.k / own.n, '.1%')} of normal values are inserted, at "
+                f"k atomics each. The time is {base:.0f} µs plus {slope * 1e6:.1f} µs per million (R² = {fit:.3f}), "
+                f"which meets CUB's time at {(own.cub.median() - base) / slope / 1e6:.0f} million. The merge's global "
+                f"atomics are at most {(own.global_atomics / own.shared_atomics).max():.1%} as many."
+                + (
+                    f" The same line gives the time on all other values to within {errors.max():.0%}."
+                    if len(others)
+                    else ""
+                )
             )
         return Prose(*lines or ["A fit needs at least three values of k."])
 
@@ -152,7 +158,7 @@ class Datacenter:
         if own.empty:
             return ""
         wins = (own.change < 0).groupby(own.n).agg(["sum", "size"])
-        counts = (f"{won} of {cases} at n={n:,}" for n, won, cases in wins.itertuples())
+        counts = (f"{won} of {cases} cases at n={n:,}" for n, won, cases in wins.itertuples())
         return f"Over lengths, it beats CUB in {listed(counts)}."
 
     def _worst_values(self) -> str:

@@ -43,11 +43,13 @@ class Landscape:
         answer, losses = "No cell of the grid was timed.", ""
         if len(duels):
             answer = (
-                f"On the {self._gpu} the default engine is the fastest, or level with it, in {len(duels) - len(lost)} "
-                f"of {len(duels)} cells."
+                f"On the {self._gpu} the default engine is the fastest in {(duels.lead >= 1).sum()} of {len(duels)} "
+                f"cells, and behind by more than the noise in {len(lost) or 'none'}."
             )
+            names = self.grid.groupby("role").contestant.unique()
             losses = (
-                f"Against the best of {self.grid.contestant.nunique() - 1} variants and peers in each cell it runs at "
+                f"It meets {len(names.get('variant', ()))} variants, and the peers {listed(names.get('peer', ()))}. "
+                "Against the best of them in each cell it runs at "
                 f"{mean_ratio(duels.lead):.2f}x the speed (geometric mean), and at {span(duels.share, '.0%')} of the "
                 "speed of one read."
             )
@@ -78,11 +80,11 @@ class Landscape:
         return Table(["contestant", *header, "vs torch"], sorted(rows, key=lambda row: (-row[3], -(row[4] or 0))))
 
     def losses(self) -> Table | Prose:
-        lost = self.duels[self.duels.lost].sort_values("lead")
+        lost = self.duels[self.duels.lead < 1].sort_values("lead")
         if lost.empty:
-            return Prose(f"In no cell is the engine behind by more than {NOISE}.")
+            return Prose("In no cell is the engine behind.")
         return Table(
-            ["cell", "engine, µs", "beaten by", "its µs", "the engine's time over it"],
+            ["cell", "engine, µs", "beaten by", "its µs", "the engine's time over it", f"more than {NOISE}"],
             (
                 [
                     r.workload,
@@ -90,6 +92,7 @@ class Landscape:
                     r.contestant_rival,
                     f"{r.microseconds_rival:.1f}",
                     f"{1 / r.lead:.2f}x",
+                    "yes" if r.lost else "no",
                 ]
                 for r in lost.itertuples()
             ),
@@ -147,8 +150,9 @@ class Landscape:
         """Inside the gate, the kernel that it picks; outside, the faster of the two."""
         kernels = self._gated[self._gated.contestant.isin(["register", "radix"])].dropna(subset="torch")
         calls = (policies.Call(policies.Operand((r.rows, r.n), torch.float32), r.k) for r in kernels.itertuples())
-        picks = pd.Series([policies.published(call, self._device) for call in calls], kernels.index, dtype=object)
-        admitted = picks.map(lambda pick: isinstance(pick, str)).astype(bool)
+        answers = (policies.published(call, self._device) for call in calls)
+        picks = pd.Series([pick if isinstance(pick, str) else "" for pick in answers], kernels.index, dtype=str)
+        admitted = picks != ""
         cells = _fastest(kernels.assign(admitted=admitted)[~admitted | (picks == kernels.contestant)])
         return cells.assign(wins=slower(cells.torch, cells.microseconds))
 

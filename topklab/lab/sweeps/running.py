@@ -22,7 +22,8 @@ from topklab.lab.runs import COLUMNS, Run
 from topklab.lab.settings import Names, Settings, words
 from topklab.lab.workloads import Call, Workload
 
-_REPLAY_S = 0.001  # a replay this long hides the graph's launch, so a slow contestant is given fewer inputs
+# A slow contestant gets only the inputs for a replay that hides the graph's launch. No host's overhead is that slow.
+_SLOW_S, _REPLAY_S = 150e-6, 1e-3
 _BUDGET_S = 0.004  # of samples, per contestant and case
 OUTPACED_US, OUTPACED_FACTOR = 1000, 10
 
@@ -139,12 +140,14 @@ def _inputs_for(contestant: Contestant, case: Case, inputs: list[torch.Tensor]) 
     synchronize = torch.get_device_module(x.device).synchronize
     with measure.noting({}):  # capturing meets a refusal or failure again, and records it
         call, _ = contestant.prepare(case.workload, case.sorted, x)
-        for _turn in ("compiles", "counts"):
+        taken = []
+        for _turn in range(3):  # the first may compile
             synchronize()
             started = time.perf_counter()
             call(x)
-        synchronize()
-        return clamp(round(_REPLAY_S / (time.perf_counter() - started)), 1, len(inputs))
+            synchronize()
+            taken.append(time.perf_counter() - started)
+        return len(inputs) if min(taken) < _SLOW_S else clamp(round(_REPLAY_S / min(taken)), 1, len(inputs))
     return 1
 
 
