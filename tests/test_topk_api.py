@@ -218,6 +218,6 @@ def test_variants_show_as_a_table():
 
 def test_import_is_light():
     heavy = ("triton", "cupy", "cutlass", "pandas", "altair", "papermill", "cuda.core", "typer")
-    code = "import sys, torch; before = set(sys.modules); import topklab; topklab.variants(); print(*set(sys.modules) - before)"
+    code = "import sys, torch; old = set(sys.modules); import topklab; topklab.variants(); print(*{*sys.modules} - old)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "topklab" in loaded and not set(heavy) & set(loaded)
