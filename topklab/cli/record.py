@@ -27,7 +27,8 @@ def record(
             raise ValueError(f"unknown study {study!r}; this records {', '.join(cases.STUDIES)}")
         out = out or Path(f"{study}.parquet")
         measure.gpu()
-        tempfile.TemporaryFile(dir=out.parent).close()  # a missing or unwritable folder shows before the run
+        out.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out.parent).close()  # an unwritable folder shows before the run
         run = running.sweep(cases.STUDIES[study](), seed, lambda *at: typer.echo("{}/{} {}".format(*at), err=True))
         run.save(out)
     typer.echo(f"Wrote {out}. For the study: topklab report {study} -p run {out}")
