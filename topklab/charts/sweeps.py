@@ -140,7 +140,8 @@ def determinism(table: pd.DataFrame, claimed: tuple[float, float]) -> Any:
     table = table.assign(rows="rows=" + table.rows.astype(str))
     y = alt.Y("cost:Q", title="extra time (grey: as claimed)").axis(format="+.0%")
     colour = alt.Color("k:O").scale(scheme="viridis").legend(orient="top")
-    lines = alt.Chart().mark_line(point=True).encode(_log(alt.X, table.n, "n", exact=True), y, colour)
+    x = _log(alt.X, table.n, "n").axis(values=sorted(table.n.unique().tolist()), format=",", labelAngle=-35)
+    lines = alt.Chart().mark_line(point=True).encode(x, y, colour)
     band = _once().mark_rect(color="#e4e4e4").encode(y=alt.datum(claimed[0]), y2=alt.datum(claimed[1]))
     return _panels(table, ["n", "k", "cost"], [band, _rule(y=0), lines], "rows", size=(230, 240))
 
