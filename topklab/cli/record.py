@@ -16,7 +16,10 @@ def record(
     out: Annotated[
         Path | None, typer.Option(dir_okay=False, show_default="STUDY.parquet", help="The Parquet file to write.")
     ] = None,
-    seed: Annotated[int, typer.Option(help="Of the inputs.")] = 0,
+    seed: Annotated[int, typer.Option(help="Of the inputs, and of the random shapes.")] = 0,
+    count: Annotated[
+        int | None, typer.Option(min=0, max=100_000, show_default="200", help="For `shapes`: how many are drawn.")
+    ] = None,
 ) -> None:
     """Measure a study's default cases on this GPU. Needs no Jupyter.
 
@@ -25,13 +28,22 @@ def record(
     with explained():
         if study not in cases.STUDIES:
             raise ValueError(f"unknown study {study!r}; this records {', '.join(cases.STUDIES)}")
+        options = {} if count is None else {"count": count}
+        if options and study != "shapes":
+            raise ValueError(f"--count is for shapes, not for {study}")
+        listed = cases.shapes(seed=seed, **options) if study == "shapes" else cases.STUDIES[study]()
         out = out or Path(f"{study}.parquet")
         measure.gpu()
         out.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out.parent).close()  # an unwritable folder shows before the run
-        run = running.sweep(cases.STUDIES[study](), seed, lambda *at: typer.echo("{}/{} {}".format(*at), err=True))
+        run = running.sweep(listed, seed, lambda *at: typer.echo("{}/{} {}".format(*at), err=True))
         run.save(out)
-    typer.echo(f"Wrote {out}. For the study: topklab report {study} -p run {out}")
+    if study == "shapes":
+        from topklab.lab.sweeps.shapes import Shapes  # pandas is an extra
+
+        typer.echo(f"{Shapes(run).verdict()!r}\n\nWrote {out}.")
+    else:
+        typer.echo(f"Wrote {out}. For the study: topklab report {study} -p run {out}")
     # The published sentinel is known to lose negative winners.
     faults = run.samples.query("status in ('wrong', 'failed') and contestant != 'cascade_as_published'")
     for fault in faults.itertuples():

@@ -47,7 +47,9 @@ def real_logits() -> torch.Tensor:
 
 
 def applies(distribution: str, workload: Workload) -> bool:
-    """Real logits are neither cut nor stretched."""
+    """Real logits are neither cut nor stretched, and integers are only normal."""
+    if not workload.dtype.is_floating_point:
+        return distribution == "normal"
     return distribution != "logits" or workload.n == real_logits().shape[1]
 
 
@@ -55,4 +57,8 @@ def fill(x: torch.Tensor, workload: Workload, distribution: str) -> None:
     """Overwrite a tensor of the workload's shape, drawing from the global generator of its device."""
     wide = torch.promote_types(workload.dtype, torch.float32)
     normal = torch.randn(workload.rows, workload.n, dtype=wide, device=x.device)
-    x.movedim(workload.dim, -1).copy_(DISTRIBUTIONS[distribution](normal, workload))
+    values = DISTRIBUTIONS[distribution](normal, workload)
+    if not x.is_floating_point():  # the type's range spans 16 standard deviations, so that none is cut off
+        ends = torch.iinfo(x.dtype)
+        values.mul_((ends.max - ends.min) / 16).add_((ends.max + ends.min) / 2).round_()
+    x.movedim(workload.dim, -1).copy_(values)

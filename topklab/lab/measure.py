@@ -32,6 +32,7 @@ Record = dict[str, Any]
 
 # Per contestant and case. The budget only shortens the series of one that takes milliseconds per replay.
 _MOST_SAMPLES, _BUDGET_S = 15, 0.008
+TOO_LARGE = {"status": "unsupported", "detail": "the workload and its check do not fit in the GPU's memory"}
 
 
 class NoGpuError(RuntimeError):
@@ -116,8 +117,9 @@ def _measure_workload(
     records: list[Record] = []
     with contextlib.suppress(torch.OutOfMemoryError):
         count = timing.inputs_needed(workload.input_bytes)
-        # Capturing runs each contestant, and on all-equal values one can take hundreds of times longer.
-        inputs = [flush.new_empty(workload.shape, dtype=workload.dtype).normal_() for _ in range(count)]
+        inputs = [flush.new_empty(workload.shape, dtype=workload.dtype) for _ in range(count)]
+        for x in inputs:  # capturing runs each contestant, and on all-equal values one can take far longer
+            fill(x, workload, "normal")
         entries = [_capture(contestant, sorted, workload, inputs, flush) for contestant, sorted in pairs]
         for distribution in distributions:
             torch.manual_seed(settings.seed)  # so a case's values do not depend on what else is measured
@@ -125,9 +127,7 @@ def _measure_workload(
                 fill(x, workload, distribution)
             records += _measure_case(workload, distribution, entries, Referee(inputs[-1], workload))
         return records
-    detail = "the workload and its check do not fit in the GPU's memory"
-    entries = [_Entry(*pair, status="unsupported", detail=detail) for pair in pairs]
-    return [_record(workload, distribution, entry) for distribution in distributions for entry in entries]
+    return [case_record(workload, name, sorted, who) | TOO_LARGE for name in distributions for who, sorted in pairs]
 
 
 def _capture(

@@ -35,7 +35,10 @@ class Settings:
         values = known("distribution", words(distributions) or ["all"], DISTRIBUTIONS)
         shapes = [shape for shape in shapes if any(applies(name, shape) for name in values)]
         if not shapes:
-            raise ValueError(f"real logits have rows of {real_logits().shape[1]}, and none of these workloads has")
+            raise ValueError(
+                "none of these workloads takes these distributions: integers are only normal, and real logits have "
+                f"rows of {real_logits().shape[1]}"
+            )
         return cls(
             tuple(shapes),
             values,

@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from topklab.core.keys import dtype_name
+from topklab.core.keys import DTYPES, dtype_name
 
 Result = tuple[Any, Any]  # values and indices; a contestant may leave out one of them, as None
 Call = Callable[[torch.Tensor], Result | None]
 
 _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32, "fp64": torch.float64}
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "dtype": _DTYPES | {dtype_name(dtype): dtype for dtype in _DTYPES.values()},
+    "dtype": _DTYPES | {dtype_name(dtype): dtype for dtype in DTYPES},
     "dim": {"-1": -1, "0": 0},
     "largest": {"true": True, "false": False},
 }

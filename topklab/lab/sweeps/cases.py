@@ -1,7 +1,9 @@
 """What each study measures. The arguments are its notebook's parameters."""
 
+import dataclasses
 import functools
-from collections.abc import Callable
+import random
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -9,6 +11,7 @@ import torch
 from topklab.api.topk import topk
 from topklab.core.device import Device
 from topklab.core.errors import UnsupportedError
+from topklab.core.keys import DTYPES
 from topklab.core.problem import Problem, describe
 from topklab.dispatch.choice import candidates_of
 from topklab.dispatch.registry import DEFAULT, lookup
@@ -29,6 +32,22 @@ CLAIMED_ROW = 151936  # of cubek's figure for the 32-slot rule
 # What `standard` stands for. The Triton planners' share one k, and so most of their compiled kernels.
 _FOR_ALL = "16384x256,k=8 4096x2048,k=8 1024x16384,k=8 16x131072,k=8 4096x2048,k=8,dim=0"
 _FOR_THE_ENGINE = "65536x256,k=32 4096x8192,k=64 1024x32768,k=1024 64x151936,k=50 1x151936,k=20"
+
+MOST_BYTES = 10**9  # of an input of the shape sweep
+_MOST_ROWS, _SHORTEST, _LONGEST = 1 << 20, 4, 1 << 28
+STEP = 10
+# The lowest rung of each ladder, by the size that grows. They pass through all four of the sieve's kernel families.
+LADDERS = {
+    "rows": (
+        "1x25,k=2 1x250,k=8 1x500,k=32,dtype=bf16 1x2500,k=16 1x25000,k=300 1x50000,k=50,dtype=bf16 1x250000,k=2048 "
+        "1x125000,k=100,dtype=fp64 1x100000,k=16,dtype=int8 1x25000,k=10000 1x2500000,k=65536 1x2500,k=8,dim=0 "
+        "1x50000,k=64,dtype=bf16,dim=0"
+    ),
+    "n": (
+        "1x250,k=8 1x25000,k=1024 1x250000,k=65536 10x500,k=50,dtype=bf16 100x2500,k=2048 100x25000,k=16384 "
+        "1000x250,k=64 1000x125,k=16,dtype=fp64 10000x25,k=8 100000x50,k=4,dtype=bf16 1000x25,k=8,dim=0"
+    ),
+}
 
 
 def datacenter(
@@ -106,7 +125,39 @@ def heuristics(
     ]
 
 
-STUDIES: dict[str, Callable[..., list[Case]]] = {study.__name__: study for study in (datacenter, landscape, heuristics)}
+def shapes(count: int = 200, seed: int = 0) -> list[Case]:
+    """Random shapes beside torch.topk, then the ladders beside the floor. A greater count only adds shapes."""
+    draws, drawn = random.Random(seed), dict[Workload, bool]()
+    while len(drawn) < count:
+        if (workload := _draw(draws)).input_bytes <= MOST_BYTES:
+            drawn.setdefault(workload, draws.random() < 0.5)
+    duel, climb = [contestants.ENGINE, contestants.PEERS["torch"]], contestants.line_up([], [])
+    rungs = [rung for size, texts in LADDERS.items() for text in words(texts) for rung in _ladder(text, size)]
+    return [
+        *(Case(workload, lambda *_: duel, sorted=sorted) for workload, sorted in drawn.items()),
+        *(Case(workload, lambda *_: climb) for workload in rungs),
+    ]
+
+
+STUDIES: dict[str, Callable[..., list[Case]]] = {
+    study.__name__: study for study in (datacenter, landscape, heuristics, shapes)
+}
+
+
+def _draw(draws: random.Random) -> Workload:
+    def log_uniform(least: int, most: int) -> int:
+        return int(least * ((most + 1) / least) ** draws.random())
+
+    rows, n = log_uniform(1, _MOST_ROWS), log_uniform(_SHORTEST, _LONGEST)
+    dim = 0 if draws.random() < 0.2 else -1
+    return Workload("random", rows, n, log_uniform(1, n), draws.choice(DTYPES), dim, draws.random() < 0.5)
+
+
+def _ladder(lowest: str, size: str) -> Iterator[Workload]:
+    rung = parse(lowest, f"ladder_{size}")
+    while rung.input_bytes <= MOST_BYTES:
+        yield rung
+        rung = dataclasses.replace(rung, **{size: getattr(rung, size) * STEP})
 
 
 def _grid(regime: str, rows: list[int], lengths: list[int], ks: list[int]) -> list[Workload]:

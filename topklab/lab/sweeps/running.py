@@ -87,8 +87,11 @@ def sweep(cases: Sequence[Case], seed: int = 0, progress: Progress = lambda *_: 
             inputs: list[torch.Tensor] = []
             for case in alike:
                 progress(next(done), len(cases), str(case.workload))
-                inputs = inputs or _inputs(case, seed, flush)
-                own = _measure(case, inputs, flush, outpaced)
+                try:
+                    inputs = inputs or _inputs(case, seed, flush)
+                    own = _measure(case, inputs, flush, outpaced)
+                except torch.OutOfMemoryError:
+                    own = _too_large(case, device_of(where))
                 outpaced += [(name, case.workload) for name in _outpaced(own) if case.drops_outpaced]
                 records += own
     progress(len(cases), len(cases), "done")
@@ -129,6 +132,13 @@ def _measure(
     observed = case.observe(inputs[-1], w.k)
     records = measure.measure_case(w, case.distribution, case.sorted, field, flush, _BUDGET_S)
     return [record | observed for record in records]
+
+
+def _too_large(case: Case, device: Device) -> list[Record]:
+    return [
+        measure.case_record(case.workload, case.distribution, case.sorted, contestant) | measure.TOO_LARGE
+        for contestant in case.line_up(case.workload, device)
+    ]
 
 
 def _sit_out(workload: Workload, sorted: bool, x: torch.Tensor) -> tuple[Call, str]:
