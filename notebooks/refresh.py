@@ -13,7 +13,9 @@ from topklab.charts.renderer import VEGA_LITE
 from topklab.core.files import replacing
 from topklab.lab import sources, studies
 from topklab.lab.assets import ROOT
+from topklab.lab.runs import Run
 from topklab.lab.speed import Speed
+from topklab.lab.sweeps.shapes import Shapes
 
 RECORDING = "h100"
 PAGE = ROOT / "docs" / "measuring.md"
@@ -42,13 +44,16 @@ def refresh_notebook(study: studies.Study) -> None:
 
 def refresh_figures() -> None:
     parts: list[object] = []
+    sweeps = sources.recordings("shapes")
     for name in sources.recordings("speed"):
         source = sources.obtain("speed", name)
         speed = Speed(source.run)
-        parts += [source.provenance, speed.verdict(), speed.by_regime()]
+        parts += [f"### {name.upper()}", source.provenance, speed.verdict(), speed.by_regime()]
         if name == RECORDING:
-            parts += [speed.by_distribution(), speed.times()]
-    figures = "\n\n".join(map(repr, parts))
+            parts += [speed.by_distribution(), speed.losses(past_noise=True), speed.times()]
+        if name in sweeps:
+            parts.append(Shapes(Run.load(sweeps[name])).verdict())
+    figures = "\n\n".join(filter(None, map(str, parts)))
     between_marks = r"(?s)(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)"
     with replacing(PAGE) as draft:
         draft.write_text(re.sub(between_marks, lambda _: f"\n{figures}\n\n", PAGE.read_text("utf-8")), "utf-8")

@@ -23,6 +23,7 @@ from topklab.lab.display import Prose, Table
 from topklab.lab.grid import read_grid
 from topklab.lab.measure import measure
 from topklab.lab.page import write_page
+from topklab.lab.peers import recorded
 from topklab.lab.runs import Run
 from topklab.lab.settings import Settings
 from topklab.lab.speed import Speed
@@ -121,6 +122,39 @@ def test_without_a_gpu_the_recording_is_shown_and_the_committed_notebook_holds_i
     shown = [output.data["text/plain"] for cell in cells for output in cell.get("outputs", ())]
     assert repr(Speed(source.run).verdict()) in shown, "run `make notebooks`"
     assert all(cell.metadata.keys() <= {"tags"} for cell in cells)
+
+
+def test_recorded_gvr2_stands_in_only_in_the_h100s_recording():
+    def stand_ins(*arguments, **names):
+        run, provenance = sources.obtain("speed", *arguments, **names)
+        found = run.samples[run.samples.contestant == "gvr2_recorded"]
+        assert ("gvr2_recorded is not from this run" in repr(provenance)) == (len(found) > 0)
+        return found
+
+    path = sources.recordings("speed")["h100"]
+    assert len(stand_ins("h100")) == 140
+    one = stand_ins("h100", workloads="16x25200,k=300", distributions="normal", peers="gvr2")
+    assert dict(zip(one["sorted"], one.microseconds, strict=True)) == {True: 41.237, False: 7.082}
+    assert stand_ins("h200").empty and stand_ins(str(path)).empty and stand_ins("h100", peers="raft").empty
+    ran = Run.load(path)
+    ran.samples.loc[ran.samples.contestant == "gvr2", "status"] = "ok"
+    assert recorded.with_stand_ins(ran) is ran
+
+
+@pytest.mark.parametrize(
+    ("times", "lost"),
+    [
+        ({"gvr2": 95}, True),
+        ({"gvr2_recorded": 95}, False),
+        ({"gvr2_recorded": 94}, True),
+        ({"gvr2_recorded": 95, "raft": 96}, True),
+    ],
+)
+def test_a_recorded_time_is_allowed_more_noise(run, times, lost):
+    engine = run.samples.query("role == 'engine'").assign(microseconds=100.0)
+    peers = [engine.assign(contestant=name, role="peer", microseconds=taken) for name, taken in times.items()]
+    speed = Speed(Run(pd.concat([engine, *peers]), run.manifest))
+    assert (len(speed.losses().rows), len(speed.losses(past_noise=True).rows)) == (10, 10 * lost)
 
 
 def test_names_choose_a_part_of_a_stored_run(run, tmp_path):

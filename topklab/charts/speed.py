@@ -13,6 +13,8 @@ _COLOURS = {
     "flashinfer": "#cc79a7",
     "deepselect": "#000000",
     "raft": "#8c564b",
+    "gvr2": "#7b3294",
+    "gvr2_recorded": "#7b3294",
     "floor": "#888888",
 }
 _SPARE_COLOURS = ("#9467bd", "#bcbd22", "#17becf", "#e7298a", "#1b5e20", "#fb9a99")

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from topklab.lab.peers import recorded
 from topklab.lab.runs import CASE, ENTRY, Run
 
 KEY = ["regime", "workload", "distribution", "order"]
@@ -10,6 +11,7 @@ _ROLES = ("engine", "variant", "own", "peer", "values_only", "floor")
 
 # Two medians closer than this say nothing about which kernel is faster.
 NOISE_SHARE, NOISE_MICROSECONDS = 0.03, 0.5
+RECORDED_NOISE_SHARE = 0.06  # against a time from another card
 
 
 def entries_of(run: Run) -> pd.DataFrame:
@@ -30,16 +32,15 @@ def entries_of(run: Run) -> pd.DataFrame:
 def duels_of(entries: pd.DataFrame) -> pd.DataFrame:
     """Per case that both got right: the engine against the fastest peer that returns values and indices."""
     right = entries[entries.status == "ok"]
-    best = right[right.role == "peer"].sort_values("microseconds").drop_duplicates(KEY)
+    peers = right[right.role == "peer"]
+    shares = np.where(peers.contestant == recorded.NAME, RECORDED_NOISE_SHARE, NOISE_SHARE)
+    within_noise = peers.assign(limit=peers.microseconds + np.maximum(shares * peers.microseconds, NOISE_MICROSECONDS))
+    best = peers.sort_values("microseconds").drop_duplicates(KEY)
     best = best[[*KEY, "contestant", "microseconds"]].set_axis([*KEY, "peer", "peer_microseconds"], axis="columns")
-    duels = right[right.role == "engine"].merge(best, on=KEY)
+    duels = right[right.role == "engine"].merge(best, on=KEY).join(within_noise.groupby(KEY).limit.min(), on=KEY)
     rivals = right[(right.role == "peer") & (right.contestant != "torch")]
     duels["contested"] = duels.set_index(KEY).index.isin(rivals.set_index(KEY).index)
-    behind = duels.microseconds - duels.peer_microseconds
-    return duels.assign(
-        over_peer=duels.peer_microseconds / duels.microseconds,
-        lost=behind > np.maximum(NOISE_SHARE * duels.peer_microseconds, NOISE_MICROSECONDS),
-    )
+    return duels.assign(over_peer=duels.peer_microseconds / duels.microseconds, lost=duels.microseconds > duels.limit)
 
 
 def contested(duels: pd.DataFrame) -> pd.DataFrame:

@@ -9,11 +9,16 @@ import torch
 from topklab.lab.assets import DATA
 from topklab.lab.display import Prose
 from topklab.lab.measure import Progress, measure
+from topklab.lab.peers import recorded
 from topklab.lab.runs import Run
 from topklab.lab.settings import Names, Settings, words
 from topklab.lab.workloads import REGIMES, parse
 
 _USUAL_RECORDING = "h100"
+_STAND_INS = (
+    f"{recorded.NAME} is not from this run: it is GVR V2 as recorded earlier on another card of the same model, on "
+    f"the same workloads and distributions ({recorded.PATH.name})."
+)
 
 
 class Sourced(NamedTuple):
@@ -59,6 +64,8 @@ def obtain(
     if words(variants) or words(peers):
         chosen = [*settings.variants, *settings.peers, "topklab", "floor"]
         stored = _only(stored, "contestant", chosen, words(variants) + words(peers))
+    if study == "speed" and name in known:
+        stored = recorded.with_stand_ins(stored)
     why = "This machine has no GPU, so this is" if run == "auto" else "This is"
     note = "The parameter seed applies to live runs only." if seed not in (0, stored.manifest["seed"]) else ""
     return Sourced(stored, _provenance(f"{why} a recorded run, not a live one: {path.name}, measured", stored, note))
@@ -96,5 +103,6 @@ def _provenance(opening: str, run: Run, note: str = "") -> Prose:
         f"Driver {manifest['driver']}, CUDA {versions['cuda']}, torch {versions['torch']}, topklab "
         f"{versions['topklab']} at commit {manifest['commit'] or 'unknown'}, seed {manifest['seed']}. "
         f"torch.topk ran {kernels or 'in no case'}.",
+        _STAND_INS * bool((run.samples.contestant == recorded.NAME).any()),
         note,
     )

@@ -5,7 +5,17 @@ import math
 import pandas as pd
 
 from topklab.lab.display import Prose, Table
-from topklab.lab.results import NOISE_MICROSECONDS, NOISE_SHARE, against, contested, duels_of, entries_of, mean_ratio
+from topklab.lab.peers import recorded
+from topklab.lab.results import (
+    NOISE_MICROSECONDS,
+    NOISE_SHARE,
+    RECORDED_NOISE_SHARE,
+    against,
+    contested,
+    duels_of,
+    entries_of,
+    mean_ratio,
+)
 from topklab.lab.runs import Run
 
 
@@ -102,8 +112,9 @@ class Speed:
             + (f" It takes {_times(slowdown)} its time on normal data of the same shapes." if len(slowdown) else "")
         )
 
-    def losses(self) -> Table:
-        """Every case in which a peer's median is below the engine's, worst first."""
+    def losses(self, past_noise: bool = False) -> Table:
+        """Every case in which a peer's median is below the engine's, or only those past the noise. Worst first."""
+        behind = self.duels[self.duels.lost if past_noise else self.duels.over_peer < 1]
         return Table(
             ["workload", "data", "order", "topklab µs", "peer", "peer µs", "slower", "past noise"],
             (
@@ -111,7 +122,7 @@ class Speed:
                     *(case.workload, case.distribution, case.order, f"{case.microseconds:.1f}", case.peer),
                     *(f"{case.peer_microseconds:.1f}", f"{1 / case.over_peer:.2f}x", "yes" if case.lost else "no"),
                 ]
-                for case in self.duels[self.duels.over_peer < 1].sort_values("over_peer").itertuples()
+                for case in behind.sort_values("over_peer").itertuples()
             ),
         )
 
@@ -126,12 +137,13 @@ class Speed:
         return Table(columns, self.faults[columns].itertuples(index=False))
 
     def steadiness(self) -> Prose:
-        if self.timed.empty:
+        timed = self.timed[self.timed.contestant != recorded.NAME]
+        if timed.empty:
             return Prose("Nothing was timed.")
-        spread = (self.timed.high - self.timed.low) / self.timed.microseconds
+        spread = (timed.high - timed.low) / timed.microseconds
         return Prose(
-            f"Each time is the median of {self.timed.samples.min()} to {self.timed.samples.max()} replays, "
-            f"{self.timed.samples.sum():,} in all. The middle half of a case's samples typically spans "
+            f"Each time is the median of {timed.samples.min()} to {timed.samples.max()} replays, "
+            f"{timed.samples.sum():,} in all. The middle half of a case's samples typically spans "
             f"{spread.median():.1%} of its time, and under {spread.quantile(0.99):.1%} in 99 cases of 100."
         )
 
@@ -151,7 +163,8 @@ class Speed:
         )
 
     def _losses_in_words(self) -> str:
-        noise = f"by more than noise ({NOISE_SHARE:.0%} and {NOISE_MICROSECONDS} µs)"
+        wider = f"; {RECORDED_NOISE_SHARE:.0%} against {recorded.NAME}" * (recorded.NAME in set(self.timed.contestant))
+        noise = f"by more than noise ({NOISE_SHARE:.0%} and {NOISE_MICROSECONDS} µs{wider})"
         lost = self.duels[self.duels.lost].sort_values("over_peer")
         if lost.empty:
             return f"In none of the {len(self.duels)} cases compared is a peer faster {noise}."
