@@ -1,7 +1,7 @@
-"""topklab.route against a plain torch reference: its twin, its kernels in the interpreter, and its kernels on a GPU."""
+"""topklab.route against a plain torch reference: its twin, and its kernels interpreted, emulated and on a GPU."""
 
 import math
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import pytest
@@ -12,8 +12,10 @@ from tests.inputs import make
 from tests.routing_reference import bitmatrix_of, reference
 from tests.triton_support import compiled_for, interpreted
 from topklab.api import route_eager
+from topklab.kernels.routing.layer import SCORES, Router
 from topklab.kernels.streaming import route_launch
-from topklab.kernels.streaming.route_plan import SCORES, Router, plan_route
+from topklab.kernels.streaming.route_plan import plan_route
+from topklab.kernels.variant import Refusal
 
 DEEPSEEK = {"scores": "sigmoid", "bias": True, "groups": 8, "top_groups": 4, "renormalize": True, "scale": 2.5}
 LAYERS = {
@@ -33,6 +35,7 @@ LAYERS = {
     "k_past_the_fused_limit": (384, 100, torch.float32, {"scores": "sigmoid"}),
     "float64": (256, 8, torch.float64, DEEPSEEK),
 }
+ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("gpu", "gpu_triton")]
 
 
 @contextmanager
@@ -41,13 +44,22 @@ def kernels_for_cpu_tensors():
         yield
 
 
-@pytest.fixture(params=["twin", "interpreter", pytest.param("gpu", marks=pytest.mark.gpu)])
+@contextmanager
+def without_teams():
+    """Triton's forward kernel takes every layer, and not only those that the team kernel refuses."""
+    with mock.patch.multiple(route_eager, plan_teams=lambda *_: Refusal("a test"), _plan=route_eager._plan.__wrapped__):
+        yield
+
+
+@pytest.fixture(params=["twin", "interpreter", "emulator", *ON_GPU])
 def where(request):
-    if request.param == "interpreter":
-        with interpreted(), kernels_for_cpu_tensors():
-            yield "cpu"
-    else:
-        yield "cuda" if request.param == "gpu" else "cpu"
+    with ExitStack() as stack:
+        if request.param in ("interpreter", "gpu_triton"):
+            stack.enter_context(without_teams())
+        if request.param in ("interpreter", "emulator"):
+            stack.enter_context(interpreted())
+            stack.enter_context(kernels_for_cpu_tensors())
+        yield "cuda" if request.param.startswith("gpu") else "cpu"
 
 
 def layer(name, device, rows=5, kind="normal"):
@@ -103,8 +115,8 @@ def test_route_weights_stay_finite_when_every_score_underflows(where):
     assert weights.isfinite().all() and torch.autograd.grad(weights.sum(), x)[0].isfinite().all()
 
 
-@pytest.mark.gpu
-def test_route_sigmoid_has_torchs_bits():
+@pytest.mark.parametrize("where", ON_GPU, indirect=True)
+def test_route_sigmoid_has_torchs_bits(where):
     x = torch.cat([make("normal", (1 << 21,)) * 4, torch.linspace(-87, 100, 1 << 21)]).cuda()[:, None]
     assert torch.equal(topklab.route(x, 1, scores="sigmoid").weights, x.sigmoid())
 
@@ -183,8 +195,8 @@ def test_route_takes_any_strides_and_leading_dimensions(where):
 
 
 @pytest.mark.parametrize("name", ["gpt_oss", "deepseek_v3"])
-def test_route_compiles_each_kernel_once_for_every_batch_size(name):
-    with compiled_for(90) as kernels, kernels_for_cpu_tensors():
+def test_route_compiles_each_triton_kernel_once_for_every_batch_size(name):
+    with compiled_for(90) as kernels, kernels_for_cpu_tensors(), without_teams():
         for rows in (1, 2, 16, 17, 4096):
             x, k, options = layer(name, "cpu", rows)
             topklab.route(x.requires_grad_(), k, counts=True, **options).weights.sum().backward()

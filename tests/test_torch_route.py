@@ -1,6 +1,7 @@
 """route inside PyTorch's machinery: the operator, torch.compile and torch.func."""
 
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -13,6 +14,8 @@ from tests.test_route import assert_close, kernels_for_cpu_tensors, layer
 from tests.test_torch_topk import compiled
 from tests.triton_support import compiled_for
 from topklab.api import route_op
+from topklab.kernels.routing import launch
+from topklab.runtime.cache import compiled as compiled_cubin
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script:DeprecationWarning")
 
@@ -77,9 +80,9 @@ def test_the_operator_runs_the_kernels_in_both_passes():
     x, k, options = layer("mixtral", "cpu")
     x.requires_grad_()
     function = compiled(lambda x: topklab.route(x, k, **options), "cpu")
-    with compiled_for(90) as kernels, kernels_for_cpu_tensors():
+    with compiled_for(90) as kernels, kernels_for_cpu_tensors(), mock.patch.object(launch, "forward") as forward:
         function(x).weights.sum().backward()
-    assert [kernel.name for kernel in kernels] == ["route", "route_backward"]
+    assert forward.call_count == 1 and [kernel.name for kernel in kernels] == ["route_backward"]
 
 
 @pytest.mark.filterwarnings("error:There is a performance drop")
@@ -116,14 +119,11 @@ def test_padding_rows_of_nan_get_eight_experts_and_eight_bits(device):
 
 
 @pytest.mark.gpu
-def test_a_sweep_of_batch_sizes_compiles_nothing_after_the_first_call(monkeypatch):
-    import triton
-
+def test_a_sweep_of_batch_sizes_compiles_nothing_after_the_first_call():
     x, k, _ = layer("gpt_oss", "cuda", rows=4096)
-    whole, compiles = topklab.route(x, k, counts=True), []
-    monkeypatch.setattr(triton.knobs.runtime, "jit_cache_hook", lambda **call: compiles.append(call["repr"]))
+    whole, loaded = topklab.route(x, k, counts=True), compiled_cubin.cache_info().misses
     same = [(topklab.route(x[:n], k, counts=True).indices == whole.indices[:n]).all() for n in range(1, 4097)]
-    assert torch.stack(same).all() and not compiles
+    assert torch.stack(same).all() and compiled_cubin.cache_info().misses == loaded
 
 
 @pytest.mark.gpu

@@ -5,7 +5,7 @@ import torch
 from topklab.api import route_arguments, route_eager, route_op
 from topklab.api.library import is_plain, is_transformed
 from topklab.api.route_twin import route_in_torch
-from topklab.kernels.streaming.route_launch import Routing
+from topklab.kernels.routing.layer import Routing
 
 
 def route(

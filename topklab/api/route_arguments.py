@@ -7,8 +7,7 @@ import torch
 
 from topklab.api import arguments
 from topklab.core.keys import DTYPES
-from topklab.kernels.streaming.route_launch import Batch
-from topklab.kernels.streaming.route_plan import SCORES, Router
+from topklab.kernels.routing.layer import SCORES, Batch, Router
 
 _MOST_EXPERTS = 2**30  # the kernels count columns, padding included, in int32
 

@@ -6,15 +6,18 @@ from typing import Any
 import torch
 
 from topklab.api.route_twin import route_in_torch
+from topklab.core.device import device_of
+from topklab.kernels.routing import launch
+from topklab.kernels.routing.layer import Batch, Router, Routing
+from topklab.kernels.routing.plan import TeamPlan, plan_teams
 from topklab.kernels.streaming import route_launch
-from topklab.kernels.streaming.route_launch import Batch, Routing
-from topklab.kernels.streaming.route_plan import RoutePlan, Router, plan_route
+from topklab.kernels.streaming.route_plan import RoutePlan, plan_route
 
-_plan = functools.lru_cache(maxsize=1024)(plan_route)
+Plan = TeamPlan | RoutePlan
 
 
 def run(router: Router, batch: Batch, counts: bool) -> Routing:
-    plan = fused_plan(router, batch.logits)
+    plan = fused_plan(router, batch)
     if plan is None:
         return route_in_torch(router, batch, counts)
     if batch.logits.requires_grad and torch.is_grad_enabled():
@@ -22,31 +25,48 @@ def run(router: Router, batch: Batch, counts: bool) -> Routing:
     return _fused(router, plan, batch, counts)
 
 
-def fused_plan(router: Router, logits: torch.Tensor) -> RoutePlan | None:
-    plan = _plan(router)
-    return plan if isinstance(plan, RoutePlan) and _runs_kernels(logits) else None
+def fused_plan(router: Router, batch: Batch) -> Plan | None:
+    return _plan(router, batch.given is None, batch.logits.device) if _runs_kernels(batch.logits) else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(router: Router, chooses: bool, where: torch.device) -> Plan | None:
+    """Triton's kernels take all that the team kernel does, so the backward pass serves both."""
+    plan = plan_teams(router, device_of(where))
+    if chooses and isinstance(plan, TeamPlan):
+        return plan
+    tiles = plan_route(router)
+    return tiles if isinstance(tiles, RoutePlan) else None
 
 
 def _runs_kernels(logits: torch.Tensor) -> bool:
     return logits.is_cuda
 
 
-def _fused(router: Router, plan: RoutePlan, batch: Batch, counts: bool) -> Routing:
-    logits, rows = batch.logits, len(batch.logits)
+def _fused(router: Router, plan: Plan, batch: Batch, counts: bool) -> Routing:
+    gpu = batch.logits.get_device()
+    if gpu >= 0 and gpu != torch._C._cuda_getDevice():
+        with torch.cuda.device(gpu):
+            return _fused(router, plan, batch, counts)
+    entries: Any = torch._C._dynamo.guards  # Inductor's entries to the allocator skip the dispatcher
+    new = entries._empty_strided_cuda if gpu >= 0 else entries._empty_strided_cpu
+    rows, k, words = batch.logits.shape[0], router.k, router.words
     out = Routing(
-        logits.new_empty((rows, router.k)),
-        logits.new_empty((rows, router.k), dtype=torch.int64),
-        logits.new_empty((rows, router.words), dtype=torch.int32),
-        logits.new_empty(router.experts, dtype=torch.int32) if counts else None,
+        new((rows, k), (k, 1), router.dtype),
+        new((rows, k), (k, 1), torch.int64),
+        new((rows, words), (words, 1), torch.int32),
+        new((router.experts,), (1,), torch.int32) if counts else None,
     )
-    with torch.cuda.device(logits.get_device()):
+    if isinstance(plan, TeamPlan):
+        launch.forward(router, plan, batch, out)
+    else:
         route_launch.forward(router, plan, batch, out)
     return out
 
 
 class _FusedRoute(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, logits: torch.Tensor, router: Router, plan: RoutePlan, batch: Batch, counts: bool) -> Any:
+    def forward(ctx: Any, logits: torch.Tensor, router: Router, plan: Plan, batch: Batch, counts: bool) -> Any:
         out = _fused(router, plan, batch, counts)
         n_rows, device_n_rows = batch.row_counts()
         ctx.save_for_backward(logits, out.indices, device_n_rows)

@@ -7,9 +7,8 @@ import torch
 from topklab.api import route_eager
 from topklab.api.library import LIBRARY, define
 from topklab.api.route_twin import route_in_torch
+from topklab.kernels.routing.layer import Batch, Router, Routing
 from topklab.kernels.streaming import route_launch
-from topklab.kernels.streaming.route_launch import Batch, Routing
-from topklab.kernels.streaming.route_plan import Router
 
 # A checked Router and Batch, spelled out. The logits are [rows, experts].
 _CALL = (
@@ -55,7 +54,7 @@ def _fake_forward(*inputs: Any) -> tuple[torch.Tensor, ...]:
 
 def _backward(weights_grad: torch.Tensor, indices: torch.Tensor, *call: Any) -> torch.Tensor:
     router, batch = _parse(*call)
-    if route_eager.fused_plan(router, batch.logits):
+    if route_eager.fused_plan(router, batch):
         with torch.cuda.device(indices.get_device()):
             return route_launch.backward(router, batch, indices.contiguous(), weights_grad)
     # The dispatcher turns autograd off for a kernel, and the twin has no other gradient.

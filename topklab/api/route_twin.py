@@ -5,8 +5,7 @@ import math
 import torch
 
 from topklab.api.topk import topk
-from topklab.kernels.streaming.route_launch import Batch, Routing
-from topklab.kernels.streaming.route_plan import RENORMALIZE_EPSILON, Router
+from topklab.kernels.routing.layer import RENORMALIZE_EPSILON, Batch, Router, Routing
 
 
 def route_in_torch(router: Router, batch: Batch, counts: bool) -> Routing:

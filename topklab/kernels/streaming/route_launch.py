@@ -1,41 +1,18 @@
-"""Launching the routing kernels, on the current device and stream. Triton loads on first use."""
+"""Launching Triton's routing kernels, on the current device and stream. Triton loads on first use."""
 
 import functools
 from types import ModuleType
-from typing import NamedTuple
 
 import torch
 
 from topklab.core.errors import require
 from topklab.core.integers import ceil_div, next_power_of_two
-from topklab.kernels.streaming.route_plan import RoutePlan, Router
+from topklab.kernels.routing.layer import Batch, Router, Routing
+from topklab.kernels.streaming.route_plan import RoutePlan
 from topklab.kernels.tile_entries import entry_bits
 
 _COUNTED_ROWS = 256
 _BACKWARD_TILE, _BACKWARD_COLUMNS = 4096, 512
-
-
-class Batch(NamedTuple):
-    """The inputs of one call. Only the logits may be strided."""
-
-    logits: torch.Tensor  # [rows, experts]
-    bias: torch.Tensor | None = None
-    given: torch.Tensor | None = None  # [rows, k] experts, in place of choosing
-    n_rows: torch.Tensor | int | None = None
-    scale: float = 1.0
-
-    def row_counts(self) -> tuple[int, torch.Tensor | None]:
-        """The limit that the host knows, and the one that only the device does."""
-        return (self.n_rows, None) if isinstance(self.n_rows, int) else (len(self.logits), self.n_rows)
-
-
-class Routing(NamedTuple):
-    """Where each row goes."""
-
-    weights: torch.Tensor  # [..., k], in the logits' dtype
-    indices: torch.Tensor  # [..., k] int64, ascending unless the caller gave them
-    bitmatrix: torch.Tensor  # [..., ceil(experts / 32)] int32: expert e is bit e % 32 of word e // 32
-    counts: torch.Tensor | None  # [experts] int32: the rows that go to each expert
 
 
 @functools.cache

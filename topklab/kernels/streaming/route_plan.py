@@ -1,15 +1,13 @@
-"""One routing layer as plain data, and the tile that its fused kernels use."""
+"""The tile that Triton's routing kernels use for a layer."""
 
 from dataclasses import dataclass
 
 import torch
 
-from topklab.core.integers import ceil_div, clamp, next_power_of_two
+from topklab.core.integers import clamp, next_power_of_two
 from topklab.core.problem import VECTOR_BYTES
+from topklab.kernels.routing.layer import Router
 from topklab.kernels.variant import Refusal
-
-SCORES = ("topk_softmax", "softmax", "sigmoid", "raw")
-RENORMALIZE_EPSILON = 1e-20  # DeepSeek-V3's: scores that all underflow give weights of 0, not 0 / 0
 
 # Beyond these, a program's tile no longer fits its registers.
 MOST_FUSED_K, MOST_FUSED_GROUPS = 64, 64
@@ -17,28 +15,6 @@ MOST_FUSED_K, MOST_FUSED_GROUPS = 64, 64
 # faster there and 44% slower at 64 rows.
 _ELEMENTS_PER_THREAD = 32
 _WIDEST_STEP = 1024
-
-
-@dataclass(frozen=True)
-class Router:
-    """What a model fixes for a routing layer. The row count is no part of it, so every batch runs the same code."""
-
-    experts: int
-    k: int
-    dtype: torch.dtype
-    scores: str = "topk_softmax"
-    groups: int = 1
-    top_groups: int = 1
-    renormalize: bool = False
-
-    @property
-    def group_size(self) -> int:
-        return self.experts // self.groups
-
-    @property
-    def words(self) -> int:
-        """Of one bitmatrix row."""
-        return ceil_div(self.experts, 32)
 
 
 @dataclass(frozen=True)

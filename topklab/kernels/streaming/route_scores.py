@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from topklab.kernels.streaming.route_plan import RENORMALIZE_EPSILON
+from topklab.kernels.routing.layer import RENORMALIZE_EPSILON
 
 EPSILON = tl.constexpr(RENORMALIZE_EPSILON)
 MINUS_INFINITY = tl.constexpr(float("-inf"))
