@@ -12,7 +12,7 @@ from tests.oracle import assert_topk, check
 from topklab.core.device import device_of
 from topklab.core.problem import describe
 from topklab.kernels.sieve.records import Survivors
-from topklab.kernels.sieve.shapes import Columns, LargeK, LongRows, ShortRows, Sieve
+from topklab.kernels.sieve.shapes import Buckets, Columns, HeldRows, LargeK, LongRows, ShortRows, Sieve
 from topklab.kernels.sieve.variants import SIEVE
 from topklab.kernels.variant import Tensors
 
@@ -22,6 +22,10 @@ CASES = {  # name: plan, n, k, dtype, largest, dim
     "short": (ShortRows(8, 32, 2), 252, 8, F32, True, 1),
     "short_packed": (ShortRows(4, 32, 2), 128, 7, BF16, False, 1),
     "short_strided_whole": (ShortRows(2, 4, 4), 7, 7, F64, True, 0),
+    "held": (HeldRows(64, 24, 256), 1403, 20, F32, True, 1),
+    "held_cluster": (HeldRows(64, 32, 512, cluster=4), 7003, 50, BF16, False, 1),
+    "held_overflow": (HeldRows(64, 32, 60, cluster=4), 7003, 50, BF16, False, 1),
+    "held_strided": (HeldRows(32, 12, 128, cluster=2), 700, 20, F64, True, 0),
     "long": (LongRows(Sieve(64, 512, 7, 30)), 5003, 100, F32, True, 1),
     "long_bound_too_high": (LongRows(Sieve(64, 512, 7, 2)), 5003, 100, F32, True, 1),
     "long_overflow": (LongRows(Sieve(64, 512, 0, 0)), 5003, 384, F32, True, 1),
@@ -36,8 +40,14 @@ CASES = {  # name: plan, n, k, dtype, largest, dim
     "large_k": (LargeK(3, 2, 12000, 17, 300), 20001, 4200, F32, True, 1),
     "large_k_bound_too_high": (LargeK(3, 2, 8000, 7, 5), 9001, 2100, F32, True, 1),
     "large_k_overflow": (LargeK(3, 2, 300, 7, 400), 9001, 300, F32, True, 1),
-    "large_k_many_merges": (LargeK(2, 2, 9000, 0, 0), 9001, 9000, F64, False, 1),
+    "large_k_digits_of_the_row": (LargeK(2, 2, 6000, 0, 0), 9001, 5000, F32, True, 1),
+    "large_k_one_digit": (LargeK(2, 2, 5000, 0, 0), 9001, 5000, U8, False, 1),
     "large_k_no_bound": (LargeK(1, 1, 2500, 0, 0), 2500, 2500, F64, False, 1),
+    "large_k_strided": (LargeK(2, 2, 3500, 0, 0), 4001, 3000, F16, True, 0),
+    "large_k_buckets": (LargeK(3, 2, 12000, 17, 300, Buckets(5, 900)), 20001, 4200, F32, True, 1),
+    "large_k_buckets_bound_too_high": (LargeK(3, 2, 3000, 7, 5, Buckets(2, 16)), 9001, 2100, F32, True, 1),
+    "large_k_crowded_buckets_no_bound": (LargeK(1, 1, 9001, 0, 0, Buckets(5, 5000)), 9001, 8000, F64, False, 1),
+    "large_k_buckets_strided": (LargeK(2, 2, 3500, 0, 0, Buckets(1, 1000)), 4001, 3000, F16, True, 0),
 }
 
 
@@ -65,7 +75,7 @@ def test_forced_plans(where, name):
     check("sieve", x, k, dim, largest, sorted=False, plan=plan, lengths=lengths, index_dtype=torch.int32)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if not name.endswith(("merges", "no_bound", "strided"))])
+@pytest.mark.parametrize("name", [name for name in CASES if not name.endswith(("row", "digit", "no_bound", "strided"))])
 def test_kernel_trace_equals_the_models(where, name):
     plan, x, k, dim, largest, lengths = case_on(where, name)
     for given in (None, lengths):

@@ -7,7 +7,7 @@ import torch
 
 from topklab.core.device import device_of
 from topklab.core.keys import bits_of, ordered_keys, worst_value
-from topklab.core.problem import Problem, Strides, describe
+from topklab.core.problem import Problem, by_row, describe
 from topklab.core.selection import stable_top, stable_top_ragged
 from topklab.core.trace import Step
 from topklab.dispatch.choice import Choice, choose
@@ -47,7 +47,7 @@ def runner_of(problem: Problem, choice: Choice, where: torch.device) -> Runner:
 
 def run_on_cpu(problem: Problem, choice: Choice | None, steps: list[Step] | None, tensors: Tensors) -> None:
     """A variant's model, or without one torch's own selection, made stable."""
-    rows = _by_row(tensors.x.detach(), problem, problem.n, problem.strides).reshape(problem.rows, problem.n)
+    rows = by_row(tensors.x.detach(), problem, problem.n, problem.strides).reshape(problem.rows, problem.n)
     lengths = None if tensors.lengths is None else tensors.lengths.flatten().long().clamp(0, problem.n)
     if choice:
         indices = choice.variant.model(problem, choice.plan, rows, lengths, steps)
@@ -58,12 +58,8 @@ def run_on_cpu(problem: Problem, choice: Choice | None, steps: list[Step] | None
     values = bits_of(rows).gather(1, indices.clamp(min=0)).view(problem.dtype)
     values.masked_fill_(indices < 0, worst_value(problem.dtype, problem.largest))
     for target, result in ((tensors.values, values), (tensors.indices, indices)):
-        view = _by_row(target, problem, problem.k, problem.out_strides)
+        view = by_row(target, problem, problem.k, problem.out_strides)
         view.copy_(result.view(view.shape))
-
-
-def _by_row(x: torch.Tensor, problem: Problem, width: int, strides: Strides) -> torch.Tensor:
-    return x.as_strided((problem.outer, problem.inner, width), (strides.outer, strides.inner, strides.axis))
 
 
 def _run_in_slabs(k: int, dim: int, options: tuple[Any, ...], slab_bytes: int, tensors: Tensors) -> None:

@@ -73,6 +73,11 @@ def address(x: torch.Tensor) -> int:
     return torch._C._data_address(x) + x.storage_offset() * x.itemsize  # type: ignore[attr-defined,operator]
 
 
+def by_row(x: torch.Tensor, problem: Problem, width: int, strides: Strides) -> torch.Tensor:
+    """An input or an output as [outer, inner, width]."""
+    return x.as_strided((problem.outer, problem.inner, width), (strides.outer, strides.inner, strides.axis))
+
+
 def describe(
     x: torch.Tensor,
     k: int,

@@ -60,7 +60,9 @@ def decode(kind: Any, value: Any) -> Any:
     """Plain data as an instance of a plan's type, or of a field's; ValueError if it is not one."""
     if dataclasses.is_dataclass(kind) and isinstance(value, dict):
         hints = get_type_hints(kind)
-        if value.keys() == {field.name for field in dataclasses.fields(kind)}:
+        fields = dataclasses.fields(kind)
+        # A field whose default is None may be absent: the plan was stored by a release that did not have it.
+        if {f.name for f in fields if f.default is not None} <= value.keys() <= {f.name for f in fields}:
             return kind(**{name: decode(hints[name], item) for name, item in value.items()})  # type: ignore[operator]
     elif isinstance(kind, UnionType):
         for option in get_args(kind):

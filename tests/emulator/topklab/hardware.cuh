@@ -28,6 +28,10 @@ template <bool HALF, bool HIGHER>
 u32 pair_extreme(u32 a, u32 b) {
   return on_halves<HALF>(a, b, 0, [](float x, float y, float) { return HIGHER ? max_or_nan(x, y) : fminf(x, y); });
 }
+inline u32 lanes_that_agree(u32 x, u32 bit) { return __ballot_sync(~0u, x & bit) ^ (x & bit ? 0 : ~0u); }
+inline void prefetch(const void* from, u32 bytes) {
+  if ((size_t(from) | bytes) % 16) abort();
+}
 inline void await_previous_kernel() {}
 inline void admit_next_kernel() {}
 inline void cluster_arrive() { emulator::self->cluster_phase = emulator::cluster.arrive(); }

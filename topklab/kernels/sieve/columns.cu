@@ -2,14 +2,12 @@
 //
 // Each row has a small list of survivors. When one fills, all are cut down to their k best and the bounds rise.
 // Batches are taken from both ends in turn, so a sorted row raises its bound at once.
-#include "common.cuh"
-#include "topklab/warp.cuh"
+#include "batch.cuh"
 
 constexpr int WARPS = PLAN_WARPS, THREADS = WARPS * WARP, IN_FLIGHT = sizeof(Bits) == 8 ? 8 : 16;
 constexpr int SLOTS_EACH = 8, SLOTS = WARPS * SLOTS_EACH;  // a team of WARPS lanes sorts one list
 
-using Batch = Vector<Bits, IN_FLIGHT>;  // a thread's elements at start + j * WARPS
-using QuickTest = Cut<Ordering>;
+using ColumnBatch = Batch<WARPS, IN_FLIGHT>;
 
 struct Settings {
   Entry* candidates;  // k per row and part, if there are several parts
@@ -38,17 +36,6 @@ TOPKLAB_DEVICE void keep_best(Shared& shared, u32 k) {
   __syncthreads();
 }
 
-// batch[number], without the local memory that a run-time index would cost.
-template <int COUNT = IN_FLIGHT / Batch::PER_PART>
-TOPKLAB_DEVICE Batch::Part pick(const Batch::Part* parts, u32 number) {
-  if constexpr (COUNT == 1) {
-    return parts[0] >> number % Batch::PER_PART * BITS<Bits>;
-  } else {
-    const Batch::Part low = pick<COUNT / 2>(parts, number), high = pick<COUNT / 2>(parts + COUNT / 2, number);
-    return number & COUNT / 2 * Batch::PER_PART ? high : low;
-  }
-}
-
 TOPKLAB_DEVICE Entry kth_best(const Shared& shared, u32 k) {
   return greater(shared.lists[lane_id()][k - 1], Entry(NO_BOUND));
 }
@@ -74,33 +61,11 @@ TOPKLAB_DEVICE Entry certain_bound(Shared& shared, const RowElements& row, u32 s
   return bound;
 }
 
-TOPKLAB_DEVICE Batch load_batch(const RowElements& row, u32 start, u32 real) {
-  Bits loaded[IN_FLIGHT];
-  const Bits* at = row.address(start);
-  if (__all_sync(ALL_LANES, real == IN_FLIGHT)) {
-#pragma unroll
-    for (int j = 0; j < IN_FLIGHT; ++j, at += row.offset(WARPS)) loaded[j] = __ldcs(at);
-  } else {
-#pragma unroll
-    for (int j = 0; j < IN_FLIGHT; ++j, at += row.offset(WARPS)) loaded[j] = j < real ? __ldcs(at) : 0;
-  }
-  Batch batch = {};
-#pragma unroll
-  for (int j = 0; j < IN_FLIGHT; ++j) batch.set(j, loaded[j]);
-  return batch;
-}
-
-// How many of a batch's positions lie before `end`.
-TOPKLAB_DEVICE u32 positions_before(u32 end, u32 start) {
-  return lesser((greater(end, start) - start + WARPS - 1) / WARPS, u32(IN_FLIGHT));
-}
-
 // Append the pending elements of a batch to the lane's list, and return those that found no room.
-TOPKLAB_DEVICE u32 append(Shared& shared, const RowElements& row, const Batch& batch, u32 pending, u32 start,
-                          Entry bound) {
+TOPKLAB_DEVICE u32 append(Shared& shared, const ColumnBatch& batch, u32 pending, Entry bound) {
   while (pending) {
-    const u32 bit = bit_width(pending) - 1, j = QuickTest::element_of(bit);
-    const Entry entry = row.entry(row.key(pick(batch.parts, j)), start + j * WARPS);
+    const u32 bit = bit_width(pending) - 1;
+    const Entry entry = batch.entry(bit);
     if (entry >= bound) {
       const u32 slot = atomicAdd(&shared.counts[lane_id()], 1);
       if (slot >= SLOTS) break;
@@ -140,13 +105,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Entry) == 8 ? 1024 
   QuickTest with_ties = elements.cut_with_ties(bound);
   for (u32 turn = 0; turn < batches; ++turn) {
     const u32 start = (turn % 2 ? batches - 1 - turn / 2 : turn / 2) * WARPS * IN_FLIGHT + warp;
-    const u32 real = positions_before(elements.length, start);
-    const Batch batch = load_batch(elements, start, real);
-    u32 pending = with_ties.passing(batch) & QuickTest::first_elements(real);
-    if (__popc(pending) > 4)  // many of them may be ties that come too late to win
-      pending &= elements.cut_without_ties(bound).passing(batch) |
-                 QuickTest::first_elements(positions_before(elements.ties_end(bound), start));
-    while (__syncthreads_or(pending = append(shared, elements, batch, pending, start, bound))) {
+    const ColumnBatch batch(elements, start);
+    u32 pending = batch.may_reach(bound, with_ties);
+    while (__syncthreads_or(pending = append(shared, batch, pending, bound))) {
       keep_best(shared, k);
       bound = greater(bound, kth_best(shared, k)), with_ties = elements.cut_with_ties(bound);
       __syncthreads();
@@ -160,7 +121,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Entry) == 8 ? 1024 
   for (u32 rank = warp; rank < k; rank += WARPS) {
     const Entry entry = shared.lists[lane_id()][rank];
     if (settings.parts > 1)
-      settings.candidates[(number * settings.parts + part_number) * k + candidate_slot(rank, k)] = entry;
+      settings.candidates[(number * settings.parts + part_number) * k + candidate_slot(rank, part_number, k)] = entry;
     else output.write(rank, entry);
   }
 }

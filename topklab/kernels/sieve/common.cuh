@@ -1,4 +1,4 @@
-// What the sieve's kernels share. launch.py defines the PLAN_ macros.
+// What the sieve's kernels share. stages.py defines the PLAN_ macros.
 #pragma once
 #include "topklab/layout.cuh"
 #include "topklab/segment.cuh"
@@ -49,9 +49,9 @@ class Output {
   }
 };
 
-// Where a part leaves its candidate of a given rank. They are scattered, since a sample that met runs of equally good
-// neighbours would often guess wrong. The factor is a prime above every k, so no two ranks share a slot.
-TOPKLAB_DEVICE u32 candidate_slot(u32 rank, u32 k) { return rank * 40507 % k; }
+// Where a part leaves its candidate of a given rank. A sample would often guess wrong if it met equally good ones in
+// runs, or in the same slot of every part. The factor is a prime above every k, so no two ranks share a slot.
+TOPKLAB_DEVICE u32 candidate_slot(u32 rank, u32 part, u32 k) { return (rank + part * part % 8191) * 40507 % k; }
 
 // One per row and part, as tracing.py reads it.
 struct TraceRecord {

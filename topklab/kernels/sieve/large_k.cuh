@@ -1,53 +1,100 @@
 // More winners than a block can rank. The same steps run as separate kernels, with the buffers in global memory:
 //
-//   guess -> filter -> narrow (once per digit) -> gather [-> sort_tiles -> merge_runs (repeated)]
+//   guess -> filter -> narrow (once per digit) -> gather      large_k_select.cu
+//   then, to order the winners: deal -> rank_buckets          large_k_buckets.cu
+//   or: count -> add_parts -> move (once per digit)           large_k_digits.cu
+//   and for strided outputs: across                           large_k_across.cu
 //
 // If the guess fails, `narrow` and `gather` read the row in place of the survivors: a plain radix select.
+// large_k.py leaves out the steps that a plan does not need.
 #pragma once
 #include "common.cuh"
+#include "topklab/block.cuh"
 
-constexpr int DIGIT_BITS = 11, BINS = 1 << DIGIT_BITS;
+constexpr int THREADS = PLAN_THREADS, WARPS = THREADS / WARP;
+constexpr int SELECT_BITS = 11, SELECT_BINS = 1 << SELECT_BITS;
 
-struct RowState {   // launch.py allots (BINS + 16) indices for it
+struct RowState {   // large_k.py allots (SELECT_BINS + 16) indices for it
   Entry bound;      // the guess
-  Entry threshold;  // the known leading bits of the k-th entry; once `settled`, exactly the winners reach it
+  Entry threshold;  // the known leading bits of the k-th entry
   Index survivors;  // offered, which may be more than the buffer holds
-  Index missing;    // winners yet to find among the entries that share those bits
+  Index reaching;   // entries that reach the threshold; once `settled`, at most Settings::room
+  Index missing;    // winners yet to find among the entries that share its bits
   Index gathered;
   u32 settled, finished_blocks;
-  Index histogram[BINS];
+  Index histogram[SELECT_BINS];
 };
-static_assert(sizeof(RowState) <= (BINS + 16) * sizeof(Index));
+static_assert(sizeof(RowState) <= (SELECT_BINS + 16) * sizeof(Index));
+
+// Where a launch reads or writes. TENSORS is the input as a source, and the outputs as a target.
+enum Place : u32 { TENSORS, SURVIVORS, SPARE };
 
 struct Settings {
   RowState* states;
   Entry* survivors;  // `capacity` per row
-  Entry* winners;    // k per row
+  Entry* spare;      // `room` per row
+  Index* table;      // the sort's own
   TraceRecord* trace;
   i64 capacity;
-  u32 index_bits, sample_every, sample_rank;
+  i64 room;  // how many entries the selection may leave: k, or more if a sort will drop the rest
+  u32 index_bits;
   u32 parts;  // blocks per row, in this launch
-  u32 step;   // which digit or merge this launch handles
-  u32 last;   // whether this launch writes the outputs
+  Place source, target;
 };
 
 // What every kernel starts from: its block's row, and its part of that row's work.
 struct Job {
-  u32 number, part;
-  InputRow row;
-  Codec codec;
-  i64 winners;  // k, or fewer in a short row
+  const Settings& settings;
+  const u32 number, part;
+  const InputRow row;
+  const RowElements elements;
+  const Output output;
+  const Index k, winners;  // fewer than k in a short row
+  RowState& state;
 
-  TOPKLAB_DEVICE Job(const Tensors& tensors, const Layout& layout, const Settings& settings)
-      : number(blockIdx.x / settings.parts),
-        part(blockIdx.x % settings.parts),
+  TOPKLAB_DEVICE Job(const Tensors& tensors, const Layout& layout, const Settings& settings, u32 number, u32 part)
+      : settings(settings),
+        number(number),
+        part(part),
         row(tensors, layout, number),
-        codec(settings.index_bits),
-        winners(lesser(layout.k, row.length)) {}
+        elements(elements_of(row, layout, Codec(settings.index_bits))),
+        output(tensors, layout, row, elements.codec),
+        k(layout.k),
+        winners(lesser(layout.k, row.length)),
+        state(settings.states[number]) {}
+
+  TOPKLAB_DEVICE Entry* buffer(Place place) const {
+    return place == SURVIVORS ? settings.survivors + number * settings.capacity
+                              : settings.spare + number * settings.room;
+  }
+
+  // Whether the survivors are complete and hold every winner.
+  TOPKLAB_DEVICE bool guess_held() const { return state.survivors >= winners && state.survivors <= settings.capacity; }
+
+  TOPKLAB_DEVICE void put(Index place, Entry entry) const {
+    if (settings.target == TENSORS) output.write(place, entry);
+    else buffer(settings.target)[place] = entry;
+  }
+
+  // Every block of a launch that writes the outputs calls it.
+  TOPKLAB_DEVICE void fill_empty_slots() const {
+    if (settings.target != TENSORS) return;
+    for (i64 slot = winners + i64(part) * THREADS + threadIdx.x; slot < k; slot += i64(settings.parts) * THREADS)
+      output.write(slot, 0);
+  }
 };
 
+// Strided rows share their sectors, so their blocks for one part run side by side.
 TOPKLAB_DEVICE Job begin(const Tensors& tensors, const Layout& layout, const Settings& settings) {
+  const u32 across = STRIDED ? layout.rows : settings.parts, fast = blockIdx.x % across, slow = blockIdx.x / across;
   await_previous_kernel();
   admit_next_kernel();
-  return Job(tensors, layout, settings);
+  return Job(tensors, layout, settings, STRIDED ? fast : slow, STRIDED ? slow : fast);
 }
+
+// A build holds one step of its file, which PLAN_STEP names. `Own` is the file's extension of the settings.
+#define LARGE_K_KERNEL(Own)                                                         \
+  extern "C" __global__ void __launch_bounds__(THREADS, PLAN_BLOCKS)                \
+      PLAN_KERNEL(const Tensors tensors, const Layout layout, const Own settings) { \
+    PLAN_STEP(begin(tensors, layout, settings), settings);                          \
+  }

@@ -1,141 +1,167 @@
-// Finding the winners for a large k. See large_k.cuh. PLAN_STEP names the function that a build runs.
+// Finding the winners for a large k. See large_k.cuh.
 #include "large_k.cuh"
 #include "topklab/bound.cuh"
 #include "topklab/filter.cuh"
 
-constexpr int GUESS_THREADS = 512, THREADS = 256, IN_FLIGHT = 8;
+constexpr int IN_FLIGHT = sizeof(Entry) == 16 ? 4 : 8;
+
+struct Selecting : Settings {
+  u32 sample_every, sample_rank;
+  u32 digit;  // which one this launch narrows by
+};
+
+template <typename Body>
+TOPKLAB_DEVICE void for_bins(Body body) {
+#pragma unroll
+  for (u32 first = 0; first < SELECT_BINS; first += THREADS) body(first + threadIdx.x);
+}
+
+// While one block samples, the memory would stand idle. So the launch's other blocks each fetch a piece of the row.
+TOPKLAB_DEVICE void fetch_ahead(const RowElements& row, u32 piece) {
+  constexpr u32 BYTES = 128 << 10, EACH = BYTES / WARPS;
+  const u64 start = -u64(row.data) % 16 + u64(piece) * BYTES + threadIdx.x / WARP * EACH;
+  if (lane_id() == 0 && start + EACH <= u64(row.length) * sizeof(Bits)) prefetch((const u8*)row.data + start, EACH);
+}
 
 // Take the sample, and clear the row's state.
-TOPKLAB_DEVICE void guess(const Tensors& tensors, const Layout& layout, const Settings& settings) {
+TOPKLAB_DEVICE void guess(const Job& job, const Selecting& settings) {
+  constexpr int SAMPLES_IN_FLIGHT = sizeof(Bits) == 8 ? 16 : 32;  // the whole GPU waits for this one block
   struct Shared {
-    Ranking<Entry, GUESS_THREADS> ranking;
-    Ranking<Entry, GUESS_THREADS>::Scratch scratch;
-    Entry entries[GUESS_THREADS], result;
+    Ranking<Entry, THREADS> ranking;
+    Ranking<Entry, THREADS>::Scratch scratch;
+    Entry entries[THREADS], result;
   };
-  const Job job = begin(tensors, layout, settings);
-  RowState& state = settings.states[job.number];
-  for (u32 bin = threadIdx.x; bin < BINS; bin += GUESS_THREADS) state.histogram[bin] = 0;
+  if (job.part) return fetch_ahead(job.elements, job.part - 1);
+  RowState& state = job.state;
   Entry bound = NO_BOUND;
   if (settings.sample_every) {
     Shared& shared = dynamic_shared<Shared>();
-    const RowElements row = elements_of(job.row, layout, job.codec);
-    const Entry best = Sample<RowElements, GUESS_THREADS>(row, settings.sample_every).best();
+    const Entry best = Sample<RowElements, THREADS, SAMPLES_IN_FLIGHT>(job.elements, settings.sample_every).best();
     bound =
         bound_from_sample(shared.ranking, shared.scratch, shared.entries, shared.result, best, settings.sample_rank);
   }
+  for_bins([&](u32 bin) { state.histogram[bin] = 0; });
   if (threadIdx.x != 0) return;
-  state.bound = bound, state.threshold = 0, state.missing = job.winners, state.settled = job.winners == job.row.length;
+  state.bound = bound, state.threshold = 0, state.missing = job.winners;
+  state.reaching = job.row.length, state.settled = job.row.length <= settings.room;
   state.survivors = state.gathered = state.finished_blocks = 0;
+  if (TRACED) settings.trace[job.number] = TraceRecord::of(bound, job.elements.codec, job.row.length);
 }
 
 // The blocks take a row's tiles in turn, 2^30 elements at a time, so that they share its survivors however they lie.
-TOPKLAB_DEVICE void filter(const Tensors& tensors, const Layout& layout, const Settings& settings) {
+TOPKLAB_DEVICE void filter(const Job& job, const Selecting& settings) {
   constexpr Index MOST = 1 << 30;
-  __shared__ Filter<RowElements>::Queue queues[THREADS / WARP];
-  const Job job = begin(tensors, layout, settings);
-  RowState& state = settings.states[job.number];
-  const RowElements row = elements_of(job.row, layout, job.codec);
-  Entry* const survivors = settings.survivors + job.number * settings.capacity;
+  auto& queues = dynamic_shared<Filter<RowElements>::Queue[WARPS]>();
+  const RowElements& row = job.elements;
+  Entry* const survivors = job.buffer(SURVIVORS);
   const u32 warp = warp_id();
   for (Index first = 0; first < row.length; first += MOST) {
     const RowElements stretch = row.slice(first, lesser(MOST, row.length - first));
-    Filter<RowElements>(stretch, queues[warp], job.part * (THREADS / WARP) + warp, settings.parts * (THREADS / WARP))
-        .run(state.bound, [&](Entry entry) {
-          if (const Index slot = atomicAdd(&state.survivors, 1); slot < settings.capacity) survivors[slot] = entry;
+    Filter<RowElements>(stretch, queues[warp], job.part * WARPS + warp, settings.parts * WARPS)
+        .run(job.state.bound, [&](Entry entry) {
+          if (const Index slot = atomicAdd(&job.state.survivors, 1); slot < settings.capacity) survivors[slot] = entry;
         });
   }
 }
 
-// Call `take` with the block's part of the survivors, if they are complete and hold every winner; else of the row.
+// Call `take` with the block's part of the survivors if the guess held, and else of the given stretch of the row.
 template <typename Take>
-TOPKLAB_DEVICE void for_contenders(const Job& job, const Layout& layout, const Settings& settings, Take take) {
-  const i64 count = settings.states[job.number].survivors;
-  if (count >= job.winners && count <= settings.capacity) {
-    const Candidates<Entry> survivors{settings.survivors + job.number * settings.capacity, u32(count)};
-    for_entries<THREADS, IN_FLIGHT>(part_of(survivors, job.part, settings.parts), take);
+TOPKLAB_DEVICE void for_contenders(const Job& job, const RowElements& stretch, Take take) {
+  if (job.guess_held()) {
+    const Candidates<Entry> survivors{job.buffer(SURVIVORS), u32(job.state.survivors)};
+    for_entries<THREADS, IN_FLIGHT>(part_of(survivors, job.part, job.settings.parts), take);
   } else {
-    for_entries<THREADS, IN_FLIGHT>(part_of(elements_of(job.row, layout, job.codec), job.part, settings.parts), take);
+    for_entries<THREADS, IN_FLIGHT>(part_of(stretch, job.part, job.settings.parts), take);
   }
 }
 
+// The stretch of a row that can hold entries from `low` to `high`: all of it, unless they have one key.
+TOPKLAB_DEVICE RowElements stretch_between(const RowElements& row, Entry low, Entry high) {
+  if (Codec::key(low) != Codec::key(high)) return row;
+  const Index first = row.codec.index(high);
+  return row.slice(first, lesser(row.codec.index(low), row.length - 1) + 1 - first);
+}
+
 // From the complete histogram, add to the threshold the digit of the bin that holds the k-th entry.
-TOPKLAB_DEVICE void choose_digit(RowState& state, int shift) {
-  constexpr int BINS_EACH = BINS / THREADS;
-  __shared__ Index warp_totals[THREADS / WARP];
-  const u32 top_bin = BINS - 1 - threadIdx.x * BINS_EACH;
+TOPKLAB_DEVICE void choose_digit(const Job& job, int shift) {
+  constexpr int BINS_EACH = SELECT_BINS / THREADS;
+  __shared__ Index warp_totals[WARPS];
+  RowState& state = job.state;
+  const u32 top_bin = SELECT_BINS - 1 - threadIdx.x * BINS_EACH;
   const Index missing = state.missing;
   Index counts[BINS_EACH], total = 0;
 #pragma unroll
   for (int i = 0; i < BINS_EACH; ++i) total += counts[i] = __ldcg(&state.histogram[top_bin - i]);
-  Index above = running_sum<WARP>(total) - total;
-  if (lane_id() == WARP - 1) warp_totals[threadIdx.x / WARP] = above + total;
-  __syncthreads();
+  Index above = block_sums<THREADS>(total, warp_totals).before;
   if (total == 0) return;
-  for (u32 warp = 0; warp < threadIdx.x / WARP; ++warp) above += warp_totals[warp];
 #pragma unroll
   for (int i = 0; i < BINS_EACH; above += counts[i++]) {
     state.histogram[top_bin - i] = 0;
     if (above < missing && missing <= above + counts[i]) {
       state.threshold |= Entry(top_bin - i) << shift;
-      state.missing = missing - above, state.settled = missing == above + counts[i], state.finished_blocks = 0;
+      state.reaching = job.winners - missing + above + counts[i];
+      state.missing = missing - above, state.settled = state.reaching <= job.settings.room, state.finished_blocks = 0;
     }
   }
 }
 
 // Count the next digit of the entries that match the threshold so far. The last block to finish picks the digit.
-TOPKLAB_DEVICE void narrow(const Tensors& tensors, const Layout& layout, const Settings& settings) {
-  __shared__ u32 histogram[BINS];
-  const Job job = begin(tensors, layout, settings);
-  RowState& state = settings.states[job.number];
-  if (state.settled) return;
-  const int unknown_bits = Codec::KEY_SHIFT + BITS<Bits> - settings.step * DIGIT_BITS,
-            shift = greater(unknown_bits - DIGIT_BITS, 0);
-  const Entry threshold = state.threshold, known = settings.step ? ~Entry(0) << unknown_bits : 0;
-  for (u32 bin = threadIdx.x; bin < BINS; bin += THREADS) histogram[bin] = 0;
+TOPKLAB_DEVICE void narrow(const Job& job, const Selecting& settings) {
+  // A digit may end in index bits, which a block's entries share; padding spreads such bins over the banks. The bin
+  // past the last takes the entries that do not match, which is quicker than a branch.
+  __shared__ u32 histogram[SELECT_BINS + SELECT_BINS / WARP + 1];
+  const auto count_of = [&](u32 bin) -> u32& { return histogram[bin + bin / WARP]; };
+  RowState& state = job.state;
+  if (state.settled | (job.guess_held() & state.survivors <= settings.room)) return;
+  const int unknown_bits = Codec::KEY_SHIFT + BITS<Bits> - settings.digit * SELECT_BITS,
+            shift = greater(unknown_bits - SELECT_BITS, 0);
+  const Entry low = greater(state.threshold, Entry(NO_BOUND)),
+              high = state.threshold | ~(settings.digit ? ~Entry(0) << unknown_bits : 0);
+  for_bins([&](u32 bin) { count_of(bin) = 0; });
   __syncthreads();
-  for_contenders(job, layout, settings, [&](const Entry(&entries)[IN_FLIGHT]) {
+  for_contenders(job, stretch_between(job.elements, low, high), [&](const Entry(&entries)[IN_FLIGHT]) {
 #pragma unroll
     for (const Entry entry : entries)
-      if (entry && (entry & known) == threshold) atomicAdd(&histogram[u32(entry >> shift) % BINS], 1);
+      atomicAdd(&count_of(entry - low <= high - low ? u32(entry >> shift) % SELECT_BINS : SELECT_BINS), 1);
   });
   __syncthreads();
-  for (u32 bin = threadIdx.x; bin < BINS; bin += THREADS)
-    if (histogram[bin]) atomicAdd(&state.histogram[bin], Index(histogram[bin]));
-  __threadfence();
+  for_bins([&](u32 bin) {
+    if (count_of(bin)) atomicAdd(&state.histogram[bin], Index(count_of(bin)));
+  });
   __syncthreads();
-  if (!__syncthreads_or(threadIdx.x == 0 && atomicAdd(&state.finished_blocks, 1) == settings.parts - 1)) return;
-  __threadfence();
-  choose_digit(state, shift);
+  bool is_last = false;
+  if (threadIdx.x == 0) {  // after the barrier, one thread's fences order the whole block's accesses
+    __threadfence();
+    is_last = atomicAdd(&state.finished_blocks, 1) == settings.parts - 1;
+    if (is_last) __threadfence();
+  }
+  if (__syncthreads_or(is_last)) choose_digit(job, shift);
 }
 
-// Move the entries that reach the threshold to the winners' buffer, or to the outputs if no order is asked for.
-TOPKLAB_DEVICE void gather(const Tensors& tensors, const Layout& layout, const Settings& settings) {
-  const Job job = begin(tensors, layout, settings);
-  RowState& state = settings.states[job.number];
+// Move the entries that reach the threshold to the target, in any order.
+TOPKLAB_DEVICE void gather(const Job& job, const Selecting& settings) {
+  __shared__ Entry staged[THREADS * IN_FLIGHT];
+  __shared__ u32 warp_totals[WARPS];
+  __shared__ Index first_slot;
+  RowState& state = job.state;
+  if (TRACED && settings.sample_every && job.part == 0 && threadIdx.x == 0)
+    settings.trace[job.number].survivors = state.survivors;
+  if (settings.target == SURVIVORS && job.guess_held()) return;
   const Entry threshold = greater(state.threshold, Entry(NO_BOUND));
-  const Output output(tensors, layout, job.row, job.codec);
-  const auto put = [&](i64 slot, Entry entry) {
-    if (settings.last) output.write(slot, entry);
-    else settings.winners[job.number * layout.k + slot] = entry;
-  };
-  for_contenders(job, layout, settings, [&](const Entry(&entries)[IN_FLIGHT]) {
-    u32 hits[IN_FLIGHT], total = 0;
+  for_contenders(job, job.elements, [&](const Entry(&entries)[IN_FLIGHT]) {
+    u32 count = 0;
 #pragma unroll
-    for (int j = 0; j < IN_FLIGHT; ++j) total += __popc(hits[j] = __ballot_sync(ALL_LANES, entries[j] >= threshold));
-    if (total == 0) return;
-    Index slot = broadcast<WARP>(lane_id() == 0 ? atomicAdd(&state.gathered, Index(total)) : 0, 0);
+    for (const Entry entry : entries) count += entry >= threshold;
+    auto [slot, total] = block_sums<THREADS>(count, warp_totals);
+    if (threadIdx.x == 0 && total) first_slot = atomicAdd(&state.gathered, Index(total));
 #pragma unroll
-    for (int j = 0; j < IN_FLIGHT; slot += __popc(hits[j++]))
-      if (entries[j] >= threshold) put(slot + __popc(hits[j] & lanes_below()), entries[j]);
+    for (const Entry entry : entries)
+      if (entry >= threshold) staged[slot++] = entry;
+    __syncthreads();
+#pragma unroll 2
+    for (u32 i = threadIdx.x; i < total; i += THREADS) job.put(first_slot + i, staged[i]);
   });
-  for (i64 slot = job.winners + job.part * THREADS + threadIdx.x; slot < layout.k; slot += settings.parts * THREADS)
-    output.write(slot, 0);
-  if (TRACED && job.part == 0 && threadIdx.x == 0)
-    settings.trace[job.number] =
-        TraceRecord::of(state.bound, job.codec, settings.sample_every ? state.survivors : job.row.length);
+  job.fill_empty_slots();
 }
 
-extern "C" __global__ void __launch_bounds__(PLAN_THREADS)
-    PLAN_KERNEL(const Tensors tensors, const Layout layout, const Settings settings) {
-  PLAN_STEP(tensors, layout, settings);
-}
+LARGE_K_KERNEL(Selecting)

@@ -4,16 +4,23 @@ from collections.abc import Iterator
 from typing import Any
 
 from topklab.core.device import Device
+from topklab.core.integers import ceil_div
 from topklab.core.problem import Problem
 from topklab.kernels.sieve.sampling import MOST_STEP
 from topklab.kernels.sieve.shapes import (
+    BUCKET_THREADS,
     GUESS_THREADS,
     MOST_PART,
-    Columns,
+    SAMPLES_PER_BUCKET,
+    Buckets,
+    HeldRows,
     LargeK,
     LongRows,
+    Plan,
     ShortRows,
     Sieve,
+    bucket_bytes,
+    most_buckets,
     most_capacity,
     part_length,
     shared_bytes,
@@ -30,7 +37,7 @@ def objection(problem: Problem, plan: Any, device: Device) -> Refusal | None:
 
 def _rules(problem: Problem, plan: Any, device: Device) -> _Rules:
     """Each rule may assume that those before it hold."""
-    yield isinstance(plan, ShortRows | LongRows | Columns | LargeK), f"{type(plan).__name__} is not a plan of the sieve"
+    yield isinstance(plan, Plan), f"{type(plan).__name__} is not a plan of the sieve"
     if isinstance(plan, ShortRows):
         yield (
             plan.team in _UP_TO_32 and plan.each in _UP_TO_32[1:],
@@ -44,11 +51,23 @@ def _rules(problem: Problem, plan: Any, device: Device) -> _Rules:
         slots = plan.team * plan.slots_each
         yield problem.k < slots or problem.n <= slots, "team * slots_each must be above k, or cover the row"
         return
+    if isinstance(plan, HeldRows):
+        yield from _block(problem, plan, device, problem.n)
+        yield plan.each in range(4, 33, 4), "each must be a multiple of 4 up to 32"
+        yield (
+            part_length(problem.n, plan.cluster) <= plan.threads * plan.each,
+            "threads * each must cover a block's part",
+        )
+        yield problem.k <= plan.threads, "k must be at most the thread count"
+        return
     yield from _parts(problem, plan.parts)
     if isinstance(plan, LargeK):
         yield from _parts(problem, plan.select_parts)
         yield problem.k <= plan.capacity <= problem.n, "capacity must be from k to n"
         yield from _sample(plan.sample_every, plan.sample_rank, GUESS_THREADS)
+        if plan.buckets:
+            yield bucket_bytes(problem) <= device.shared_per_block, "a bucket does not fit in shared memory"
+            yield from _buckets(problem, plan.buckets, plan.capacity)
         return
     if isinstance(plan, LongRows):
         yield from _sieve(problem, plan.sieve, device, min(problem.n, part_length(problem.n, plan.parts)))
@@ -73,11 +92,23 @@ def _sample(every: int, rank: int, threads: int) -> _Rules:
     yield 0 <= rank <= threads and (rank > 0 or every == 0), "sample_rank must be from 1 to the thread count"
 
 
+def _buckets(problem: Problem, buckets: Buckets, capacity: int) -> _Rules:
+    least = ceil_div(capacity, most_capacity(problem, BUCKET_THREADS))
+    yield least <= buckets.tiles <= BUCKET_THREADS, f"tiles must be from {least} to {BUCKET_THREADS}"
+    least = max(2 * SAMPLES_PER_BUCKET, ceil_div(capacity, most_buckets(problem)))
+    yield least <= buckets.size <= MOST_PART, f"the buckets' size must be from {least} to 2^30"
+    yield problem.rows * BUCKET_THREADS < 1 << 31, "there must be fewer than 2^22 rows"
+
+
 def _sieve(problem: Problem, sieve: Sieve, device: Device, length: int) -> _Rules:
+    yield from _block(problem, sieve, device, length)
+    yield from _sample(sieve.sample_every, sieve.sample_rank, sieve.threads)
+
+
+def _block(problem: Problem, sieve: Sieve | HeldRows, device: Device, length: int) -> _Rules:
     yield sieve.threads in (32, 64, 128, 256, 512, 1024), "threads must be a power of two from 32 to 1024"
     clusters = (1, 2, 4, 8, 16) if device.has_clusters else (1,)
     yield sieve.cluster in clusters, f"cluster must be one of {clusters} on {device.name}"
     least, most = problem.k + (length > problem.k), most_capacity(problem, sieve.threads)
     yield least <= sieve.capacity <= most, f"capacity must be from {least} to {most}"
     yield shared_bytes(problem, sieve) <= device.shared_per_block, "its buffer does not fit in shared memory"
-    yield from _sample(sieve.sample_every, sieve.sample_rank, sieve.threads)

@@ -12,8 +12,18 @@ from topklab.core.selection import stable_top
 from topklab.core.trace import Step
 from topklab.kernels.sieve.launch import short_vector
 from topklab.kernels.sieve.sampling import RUN
-from topklab.kernels.sieve.shapes import GUESS_THREADS, WARP, Columns, LargeK, LongRows, Plan, ShortRows, part_length
-from topklab.kernels.sieve.tracing import part_steps, parts_of, ranking_step
+from topklab.kernels.sieve.shapes import (
+    GUESS_THREADS,
+    WARP,
+    Columns,
+    HeldRows,
+    LargeK,
+    LongRows,
+    Plan,
+    ShortRows,
+    part_length,
+)
+from topklab.kernels.sieve.tracing import Found, part_steps, parts_of, ranking_step
 
 
 class _Bounds(NamedTuple):
@@ -61,10 +71,12 @@ def _select(
 
     for row in range(len(keys) if steps is not None else 0):
         assert steps is not None
-        for part, (first, bounds, counts) in enumerate(found):
+        parts = []
+        for first, bounds, counts in found:
             key = None if bounds is None else int(bounds.keys[row])
-            index = None if bounds is None or bounds.positions is None else first + int(bounds.positions[row])
-            steps += part_steps(problem, plan, first_row + row, part, key, index, int(counts[row]))
+            position = None if bounds is None or bounds.positions is None else first + int(bounds.positions[row])
+            parts.append(Found(key, position, int(counts[row])))
+        steps += part_steps(problem, plan, first_row + row, parts)
         steps.append(ranking_step(problem, first_row + row, indices[row].tolist()))
     return indices
 
@@ -76,6 +88,8 @@ def _bounds(problem: Problem, plan: Plan, keys: torch.Tensor, span: int) -> _Bou
         case Columns():
             positions = torch.arange(keys.shape[1])[:: max(1, ceil_div(span, plan.slots))]
             return _kth(keys, positions.expand(len(keys), -1), problem.k)
+        case HeldRows():
+            return _guess(keys, plan.threads, 1, problem.k)
         case LongRows():
             return _guess(keys, plan.sieve.threads, plan.sieve.sample_every, plan.sieve.sample_rank)
         case LargeK():

@@ -1,19 +1,21 @@
-"""Which of the sieve's four kernel families takes a problem, and in what shape. Pure.
+"""Which of the sieve's five kernel families takes a problem, and in what shape. Pure.
 
 Constants were tuned on an H100, over fp32 and bf16 rows of 2^7 to 2^28 normal values.
 """
 
+import itertools
 from collections.abc import Iterator
 
 from topklab.core.device import Device
 from topklab.core.integers import ceil_div, clamp, next_power_of_two, previous_power_of_two
 from topklab.core.problem import Problem
+from topklab.kernels.sieve import large_k_plan
 from topklab.kernels.sieve.sampling import cheapest_guess
 from topklab.kernels.sieve.shapes import (
-    GUESS_THREADS,
     MOST_PART,
     WARP,
     Columns,
+    HeldRows,
     LargeK,
     LongRows,
     Plan,
@@ -27,11 +29,13 @@ from topklab.kernels.sieve.shapes import (
 )
 
 RESIDENT_THREADS = 1024  # per SM, at the 64 registers that the kernels are held to
+SECTOR_BYTES = 32  # the least that a load fetches
 BLOCK_SIZES = (32, 64, 128, 256, 512, 1024)
 
 
 def plan(problem: Problem, device: Device) -> Plan:
-    return _columns(problem, device) or _short(problem, device) or _long(problem, device) or _large_k(problem, device)
+    chosen = _columns(problem, device) or _short(problem, device) or _held(problem, device) or _long(problem, device)
+    return chosen or large_k_plan.plan(problem, device)
 
 
 def candidates(problem: Problem, device: Device) -> Iterator[Plan]:
@@ -41,14 +45,23 @@ def candidates(problem: Problem, device: Device) -> Iterator[Plan]:
             for other in (team // 2, team * 2):
                 if other:
                     yield ShortRows(other, team * each // other, max(1, team * slots_each // other))
+        case HeldRows():
+            yield from filter(None, (held_by(problem, *shape) for shape in _shapes_near(chosen)))
+            yield from filter(None, [_long(problem, device)])
         case LongRows(sieve, parts, merge):
-            for threads in (sieve.threads // 2, sieve.threads, sieve.threads * 2):
-                for cluster in {max(1, sieve.cluster // 2), sieve.cluster, sieve.cluster * 2}:
-                    other_sieve = sieve_of(problem, device, part_length(problem.n, parts), threads, cluster)
-                    if other_sieve and other_sieve != sieve:
-                        yield LongRows(other_sieve, parts, merge)
+            for shape in _shapes_near(sieve):
+                if other_sieve := sieve_of(problem, device, part_length(problem.n, parts), *shape):
+                    yield LongRows(other_sieve, parts, merge)
+        case LargeK():
+            yield from large_k_plan.candidates(problem, device)
         case Columns():
             yield from (Columns(warps, chosen.parts, chosen.merge) for warps in (chosen.warps // 2, chosen.warps * 2))
+
+
+def _shapes_near(block: Sieve | HeldRows) -> Iterator[tuple[int, int]]:
+    """Thread counts and cluster sizes."""
+    clusters = {max(1, block.cluster // 2), block.cluster, block.cluster * 2}
+    return itertools.product((block.threads // 2, block.threads, block.threads * 2), clusters)
 
 
 def _short(problem: Problem, device: Device) -> ShortRows | None:
@@ -82,11 +95,29 @@ def _columns(problem: Problem, device: Device) -> Columns | None:
     return Columns(lists.warps, parts, merge) if merge or parts == 1 else None
 
 
+def _held(problem: Problem, device: Device) -> HeldRows | None:
+    cluster = previous_power_of_two(min(8, device.sms // problem.rows, problem.n // 4096)) if device.has_clusters else 1
+    if problem.rows > device.sms or problem.k > 64:
+        return None
+    held = next(filter(None, (held_by(problem, threads, cluster) for threads in (512, 1024))), None)
+    return held if held and shared_bytes(problem, held) <= device.shared_per_block else None
+
+
+def held_by(problem: Problem, threads: int, cluster: int) -> HeldRows | None:
+    each = 8 * ceil_div(part_length(problem.n, cluster), 8 * threads)
+    # Up to k = threads / 2, a block leaves about 1.4 k survivors; more where neighbours are alike.
+    capacity = min(most_capacity(problem, threads), max(4 * problem.k * cluster, 2 * threads))
+    fits = each * max(4, problem.dtype.itemsize) <= 128 and 2 * problem.k <= min(threads, capacity // cluster)
+    return HeldRows(threads, each, capacity, cluster) if fits else None
+
+
 def _long(problem: Problem, device: Device) -> LongRows | None:
-    row_bytes = problem.n * problem.dtype.itemsize
+    row_bytes = problem.n * min(problem.dtype.itemsize * max(problem.strides.axis, 1), SECTOR_BYTES)
     whole = _spread(problem, device, problem.n, row_bytes) if problem.n <= MOST_PART else None
-    # 40% of the SMs can use all the bandwidth, and a second launch costs as much as one SM's reading 256 KiB.
-    if whole and row_bytes / whole.cluster < problem.input_bytes / (0.4 * device.sms) + (256 << 10):
+    # 40% of the SMs can use all the bandwidth, but strided rows keep them all busy with sectors. A second launch
+    # costs as much as one SM's reading 256 KiB.
+    enough = device.sms * (0.4 if problem.strides.axis == 1 else 0.8)
+    if whole and row_bytes / whole.cluster < problem.rows * row_bytes / enough + (256 << 10):
         return LongRows(whole)
     parts = _affordable_parts(problem, max(min(device.sms // problem.rows, row_bytes >> 17), problem.n >> 22))
     sieve = _sieve(problem, device, part_length(problem.n, parts), 1024, 1)
@@ -115,7 +146,7 @@ def _spread(problem: Problem, device: Device, length: int, size: int) -> Sieve |
         cluster //= 2 if cluster > 2 and problem.rows * cluster > 0.85 * device.sms else 1
     # Every thread pays for both rankings, so 1024 of them need a long share to be worth it.
     to_fill = previous_power_of_two(device.sms * RESIDENT_THREADS // (problem.rows * cluster))
-    share = max(size // 64, length // 32) // cluster
+    share = max(size // 64 // cluster, length // 32 // cluster, min(length, 2 * problem.k))
     alone = min(to_fill, next_power_of_two(share), 1024 if size // cluster > 128 << 10 else 512)
     # Among many rows, a block should have at least four tiles per warp, and few survivors per thread.
     crowded = max(min(previous_power_of_two(size // 256), 256), min(previous_power_of_two(size // 256), problem.k, 512))
@@ -143,16 +174,3 @@ def sieve_of(problem: Problem, device: Device, length: int, threads: int, cluste
     # Room beyond the guess's needs helps on lumpy data, but all shared memory is taken from the L1 cache.
     capacity = min(most, max(guess.capacity, 4 * threads))
     return Sieve(threads, capacity, guess.every, guess.rank, cluster)
-
-
-def _large_k(problem: Problem, device: Device) -> LargeK:
-    n, k = problem.n, problem.k
-    blocks = max(device.sms * device.threads_per_sm // 256 // problem.rows, 1)
-    parts = max(min(blocks, ceil_div(n, 4096)), ceil_div(n, MOST_PART))
-    # Both buffers and the row's state stay within 4% of the input plus 7 times the output.
-    room = (problem.input_bytes // 25 + 7 * problem.output_bytes) // problem.rows // entry_bytes(problem) - k - 1100
-    guess = cheapest_guess(n, k, GUESS_THREADS, min(room, n // 8), clamp(n // 4096, 1 << 14, 1 << 18), 4)
-    if guess is None:
-        return LargeK(parts, parts, k, 0, 0)
-    select_parts = max(min(parts, ceil_div(guess.capacity, 2048)), ceil_div(n, MOST_PART))
-    return LargeK(parts, select_parts, min(room, n, guess.capacity * 5 // 4), guess.every, guess.rank)

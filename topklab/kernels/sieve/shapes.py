@@ -8,6 +8,7 @@ from topklab.core.problem import Problem
 WARP = 32
 MOST_PART = 1 << 30  # positions within a part are 32-bit
 GUESS_THREADS = 512  # of the block that samples a row for LargeK
+BUCKET_THREADS, SAMPLES_PER_BUCKET = 512, 8  # as in large_k_buckets.cu
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,16 @@ class ShortRows:
     team: int  # lanes per row
     each: int  # elements per lane
     slots_each: int  # ranking slots per lane
+
+
+@dataclass(frozen=True)
+class HeldRows:
+    """A block or cluster holds a row in registers."""
+
+    threads: int
+    each: int  # elements per thread
+    capacity: int  # survivors that a block's buffer holds
+    cluster: int = 1  # blocks per row
 
 
 @dataclass(frozen=True)
@@ -53,22 +64,35 @@ class Columns:
 
 
 @dataclass(frozen=True)
+class Buckets:
+    """A sample sort of a row's survivors."""
+
+    tiles: int  # blocks that deal them
+    size: int  # of a bucket, on average
+
+
+@dataclass(frozen=True)
 class LargeK:
     """Survivors and winners live in global memory, and every step is a launch."""
 
-    parts: int  # blocks that filter one row
+    parts: int  # blocks that filter one row, and at most that sort it by digits
     select_parts: int  # blocks that select among its survivors
     capacity: int  # survivors per row
     sample_every: int  # 0: no sample, a plain radix select
     sample_rank: int
+    buckets: Buckets | None = None  # None: an exact select and, if an order is asked for, a radix sort
 
 
-Plan = ShortRows | LongRows | Columns | LargeK
+Plan = ShortRows | HeldRows | LongRows | Columns | LargeK
 
 
 def entry_bytes(problem: Problem) -> int:
     """A key with its index."""
     return 16 if problem.dtype.itemsize == 8 or problem.n > 1 << 31 else 8
+
+
+def index_bits(problem: Problem) -> int:
+    return problem.n.bit_length()
 
 
 def most_capacity(problem: Problem, threads: int) -> int:
@@ -81,7 +105,17 @@ def block_bytes(problem: Problem, threads: int, capacity: int) -> int:
     return threads * 117 + 256 + capacity * entry_bytes(problem)
 
 
-def shared_bytes(problem: Problem, stage: Sieve | Columns) -> int:
+def bucket_bytes(problem: Problem) -> int:
+    """As Shared in large_k_buckets.cu: a full block's, and a splitter and a start per thread."""
+    entries = most_capacity(problem, BUCKET_THREADS) + BUCKET_THREADS
+    return block_bytes(problem, BUCKET_THREADS, entries) + 4 * BUCKET_THREADS
+
+
+def most_buckets(problem: Problem) -> int:
+    return min(BUCKET_THREADS - 1, most_capacity(problem, BUCKET_THREADS) // SAMPLES_PER_BUCKET)
+
+
+def shared_bytes(problem: Problem, stage: Sieve | HeldRows | Columns) -> int:
     if isinstance(stage, Columns):
         return WARP * (stage.slots + 1) * entry_bytes(problem) + WARP * 4
     return block_bytes(problem, stage.threads, max(stage.capacity, stage.threads))

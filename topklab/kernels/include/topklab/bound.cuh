@@ -10,12 +10,11 @@ namespace topklab {
 constexpr u32 SAMPLE_RUN = 16;
 
 // A thread's share of the sample. Making it starts the first loads.
-template <typename Segment, int THREADS>
+template <typename Segment, int THREADS, int IN_FLIGHT = sizeof(typename Segment::Bits) == 16 ? 4 : 8>
 class Sample {
   using Bits = typename Segment::Bits;
   using Entry = typename Segment::Entry;
   using Index = typename Segment::Index;
-  static constexpr int IN_FLIGHT = sizeof(Bits) == 16 ? 4 : 8;
 
   const Segment& segment;
   const Index start, step;

@@ -28,6 +28,12 @@ class Cut {
     return PAIRED ? ((1u << (count + 1) / 2) - 1) | ((1u << count / 2) - 1) << 16 : u32((1ull << count) - 1);
   }
 
+  static TOPKLAB_DEVICE u32 first_element_in(u32 mask) {
+    if constexpr (!PAIRED) return __ffs(mask) - 1;
+    const u32 pair = __ffs(mask | mask >> 16) - 1;
+    return 2 * pair + !(mask >> pair & 1);
+  }
+
   template <int COUNT>
   TOPKLAB_DEVICE u32 passing(const Vector<Bits, COUNT>& vector) const {
     u32 failing = 0;

@@ -43,6 +43,22 @@ TOPKLAB_DEVICE u32 pair_extreme(u32 a, u32 b) {
   return a;
 }
 
+// The lanes of the warp whose x has the same `bit` as this one's. From C++ it would compile to eight instructions.
+TOPKLAB_DEVICE u32 lanes_that_agree(u32 x, u32 bit) {
+  u32 lanes;
+  asm volatile("{.reg .pred set; setp.ne.u32 set, %1, 0; vote.sync.ballot.b32 %0, set, -1; @!set not.b32 %0, %0;}"
+               : "=r"(lanes)
+               : "r"(x & bit));
+  return lanes;
+}
+
+// Start moving global memory into the L2 cache. Both arguments are multiples of 16. From sm_90 on.
+TOPKLAB_DEVICE void prefetch(const void* from, u32 bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+#endif
+}
+
 // In a kernel that was launched early: wait until the kernel before it in the stream has ended and its writes show.
 TOPKLAB_DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900

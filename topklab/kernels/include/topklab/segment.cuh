@@ -77,30 +77,49 @@ struct Candidates {
 // The bound that every element reaches.
 constexpr u32 NO_BOUND = 1;
 
-// Part number `part` of `parts` of a segment. Parts start on multiples of 128 elements, which keeps its alignment.
-template <typename Segment>
-TOPKLAB_DEVICE Segment part_of(const Segment& segment, u32 part, u32 parts) {
-  using Index = typename Segment::Index;
-  if (parts == 1) return segment;
-  const Index size = Index((u32((segment.length + 127) / 128) + parts - 1) / parts) * 128;
-  const Index from = lesser(part * size, segment.length);
-  return segment.slice(from, lesser(size, segment.length - from));
+template <typename Index>
+struct Span {
+  Index from, size;
+};
+
+// Part number `part` of `parts` of a length. Parts start on multiples of 128, which keeps a segment's alignment.
+template <typename Index>
+TOPKLAB_DEVICE Span<Index> part_within(Index length, u32 part, u32 parts) {
+  const Index size = Index((u32((length + 127) / 128) + parts - 1) / parts) * 128, from = lesser(part * size, length);
+  return {from, lesser(size, length - from)};
 }
 
-// Call `take` with the segment's entries, EACH per thread of the block at a time and 0 past the end. Slower than a
+template <typename Segment>
+TOPKLAB_DEVICE Segment part_of(const Segment& segment, u32 part, u32 parts) {
+  if (parts == 1) return segment;
+  const auto [from, size] = part_within(segment.length, part, parts);
+  return segment.slice(from, size);
+}
+
+// The entries at `first`, `first` + STEP and so on; 0 past the end.
+template <int STEP, typename Segment, int EACH>
+TOPKLAB_DEVICE void load_entries(const Segment& segment, u32 first, typename Segment::Entry (&entries)[EACH]) {
+  const auto* const at = segment.address(first);
+  const auto load_first = [&](int count) {
+    typename Segment::Bits loaded[EACH];
+#pragma unroll
+    for (int j = 0; j < EACH; ++j) loaded[j] = j * STEP < count ? at[segment.offset(j * STEP)] : 0;
+#pragma unroll
+    for (int j = 0; j < EACH; ++j)
+      entries[j] = j * STEP < count ? segment.entry(segment.key(loaded[j]), first + j * STEP) : 0;
+  };
+  const int left = u32(segment.length) - first;
+  if (left >= EACH * STEP) load_first(EACH * STEP);  // the common case compiles without the tests
+  else load_first(left);
+}
+
+// Call `take` with the entries of a segment of at most 2^30, EACH per thread of the block at a time. Slower than a
 // Filter, but it shows every entry, and the block's threads stay in step.
 template <int THREADS, int EACH, typename Segment, typename Take>
 TOPKLAB_DEVICE void for_entries(const Segment& segment, Take take) {
-  for (u32 first = threadIdx.x; first - threadIdx.x < segment.length; first += THREADS * EACH) {
-    typename Segment::Bits loaded[EACH];
+  for (u32 first = 0; first < segment.length; first += THREADS * EACH) {
     typename Segment::Entry entries[EACH];
-#pragma unroll
-    for (int j = 0; j < EACH; ++j)
-      loaded[j] = first + j * THREADS < segment.length ? *segment.address(first + j * THREADS) : 0;
-#pragma unroll
-    for (int j = 0; j < EACH; ++j)
-      entries[j] =
-          first + j * THREADS < segment.length ? segment.entry(segment.key(loaded[j]), first + j * THREADS) : 0;
+    load_entries<THREADS>(segment, first + threadIdx.x, entries);
     take(entries);
   }
 }

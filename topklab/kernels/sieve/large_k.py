@@ -1,0 +1,144 @@
+"""The launches of a LargeK plan. large_k.cuh describes the steps."""
+
+from topklab.core.integers import ceil_div
+from topklab.core.problem import Problem
+from topklab.kernels.sieve.shapes import (
+    BUCKET_THREADS,
+    GUESS_THREADS,
+    MOST_PART,
+    WARP,
+    Buckets,
+    LargeK,
+    block_bytes,
+    bucket_bytes,
+    entry_bytes,
+    index_bits,
+)
+from topklab.kernels.sieve.stages import Program, Stage, source
+
+SELECT_BITS, SORT_BITS = 11, 8  # per digit, as in large_k.cuh and large_k_digits.cu
+_TENSORS, _SURVIVORS, _SPARE = range(3)  # Place, in large_k.cuh
+AHEAD = 96
+_QUEUE_BYTES = 100  # per thread of the filter
+
+# step: file, threads, and the blocks per SM that its registers must allow
+_STEPS = {
+    "guess": ("select", GUESS_THREADS, 2),
+    "filter": ("select", 256, 8),
+    "narrow": ("select", 512, 3),
+    "gather": ("select", 512, 3),
+    "deal": ("buckets", BUCKET_THREADS, 2),
+    "rank_buckets": ("buckets", BUCKET_THREADS, 2),
+    "count": ("digits", 1 << SORT_BITS, 6),
+    "add_parts": ("digits", 1 << SORT_BITS, 6),
+    "move": ("digits", 1 << SORT_BITS, 4),
+    "across": ("across", 256, 4),
+}
+
+
+class _Launches:
+    def __init__(self, problem: Problem, plan: LargeK, traced: bool) -> None:
+        self.problem, self.plan, self.traced = problem, plan, traced
+        self.stages: list[Stage] = []
+        self.places = {_SURVIVORS} if plan.sample_every else set()
+        self.table = 0  # indices per row
+        self.key_bits = 8 * problem.dtype.itemsize
+        # A sort that reads the row itself, or starts from the survivors, can drop the losers among them.
+        self.sorts_row = problem.sorted and not plan.sample_every and not plan.buckets
+        self.room = plan.capacity if self.sorts_row or plan.buckets else problem.k
+
+    def add(self, step: str, parts: int, places: tuple[int, int], own: tuple[int, ...], shared: int = 0) -> None:
+        file, threads, blocks = _STEPS[step]
+        blocks = max(2, blocks * 3 // 4) if entry_bytes(self.problem) == 16 else blocks
+        name, traced = f"large_k_{step}", self.traced and step in ("guess", "gather")
+        macros = {"READS_ROW": step != "add_parts" and places[0] == _TENSORS} if file == "digits" else {}
+        kernel = source(
+            self.problem,
+            traced,
+            f"large_k_{file}",
+            name,
+            KERNEL=name,
+            STEP=step,
+            THREADS=threads,
+            BLOCKS=blocks,
+            **macros,
+        )
+        settings = (self.plan.capacity, self.room, index_bits(self.problem), parts, *places, *own)
+        grid = (
+            ceil_div(self.problem.rows * self.problem.k, 4 * threads) if step == "across" else self.problem.rows * parts
+        )
+        self.stages.append(Stage(kernel, grid, threads, "qq" + "I" * (len(settings) - 2), settings, shared))
+        self.places.update(places)
+
+    def final(self, free: int) -> int:
+        """The last step's target: the outputs, or where `across` will find the winners."""
+        return _TENSORS if self.problem.out_strides.axis == 1 else free
+
+    def select(self, step: str, parts: int, target: int = _TENSORS, digit: int = 0, shared: int = 0) -> None:
+        self.add(step, parts, (_TENSORS, target), (self.plan.sample_every, self.plan.sample_rank, digit), shared)
+
+    def narrow(self) -> None:
+        """Enough digits to leave `room` entries of any row. A sort of one pass needs no room."""
+        problem = self.problem
+        if self.room >= problem.n or (self.sorts_row and self.key_bits <= SORT_BITS):
+            return
+        spared_bits = (self.room - problem.k + 1).bit_length() - 1
+        for digit in range(ceil_div(self.key_bits + index_bits(problem) - spared_bits, SELECT_BITS)):
+            self.select("narrow", self.plan.select_parts, digit=digit)
+
+    def sort_by_buckets(self, buckets: Buckets) -> int:
+        most, target = ceil_div(self.plan.capacity, buckets.size), self.final(_SURVIVORS)
+        own, shared = (buckets.tiles, buckets.size, most, self.problem.sorted), bucket_bytes(self.problem)
+        self.add("deal", buckets.tiles, (_SURVIVORS, _SPARE), own, shared)
+        self.add("rank_buckets", most, (_SPARE, target), own, shared)
+        self.table = (most + 1) * buckets.tiles
+        return target
+
+    def sort_by_digits(self, place: int) -> int:
+        problem, bins = self.problem, 1 << SORT_BITS
+        key_shift = 4 * entry_bytes(problem)
+        shifts = range(key_shift - (0 if self.sorts_row else index_bits(problem)), key_shift + self.key_bits, SORT_BITS)
+        for shift in shifts:
+            length = problem.n if place == _TENSORS else self.room
+            chunks = max(min(self.plan.parts, ceil_div(length, 12 * bins)), ceil_div(length, MOST_PART))
+            last, free = shift == shifts[-1], _SPARE if place == _SURVIVORS else _SURVIVORS
+            places, own = (place, self.final(free) if last else free), (shift, chunks, last)
+            self.add("count", chunks, places, own)
+            if chunks > 1:
+                self.add("add_parts", WARP, places, own)  # a warp per bin
+            self.add("move", chunks, places, own)
+            self.table, place = max(self.table, bins * chunks), places[1]
+        return place
+
+
+def program(problem: Problem, plan: LargeK, traced: bool) -> Program:
+    launches = _Launches(problem, plan, traced)
+    fetchers = AHEAD // problem.rows if plan.sample_every and problem.strides.axis == 1 else 0
+    launches.select(
+        "guess", 1 + fetchers, shared=block_bytes(problem, GUESS_THREADS, GUESS_THREADS) if plan.sample_every else 0
+    )
+    if plan.sample_every:
+        launches.select("filter", plan.parts, shared=_QUEUE_BYTES * _STEPS["filter"][1])
+    launches.narrow()
+    if plan.buckets:
+        launches.select("gather", plan.select_parts, _SURVIVORS)
+        winners = launches.sort_by_buckets(plan.buckets)
+    elif launches.sorts_row:
+        winners = launches.sort_by_digits(_TENSORS)
+    elif problem.sorted:
+        launches.select("gather", plan.select_parts, _SPARE)
+        winners = launches.sort_by_digits(_SPARE)
+    else:
+        winners = launches.final(_SPARE)
+        launches.select("gather", plan.select_parts, winners)
+    if winners != _TENSORS:
+        launches.add("across", 1, (winners, _TENSORS), ())
+
+    entry = entry_bytes(problem)
+    per_row = (
+        ((1 << SELECT_BITS) + 16) * entry // 2,
+        plan.capacity * entry * (_SURVIVORS in launches.places),
+        launches.room * entry * (_SPARE in launches.places),
+        launches.table * entry // 2,
+    )
+    return Program(launches.stages, tuple(problem.rows * size for size in per_row))
