@@ -29,6 +29,7 @@ CASES = {  # name: plan, n, k, dtype, largest, dim
     "long": (LongRows(Sieve(64, 512, 7, 30)), 5003, 100, F32, True, 1),
     "long_bound_too_high": (LongRows(Sieve(64, 512, 7, 2)), 5003, 100, F32, True, 1),
     "long_overflow": (LongRows(Sieve(64, 512, 0, 0)), 5003, 384, F32, True, 1),
+    "long_without_a_bound": (LongRows(Sieve(64, 512, 0, 0)), 501, 400, F32, True, 1),
     "long_bytes": (LongRows(Sieve(64, 512, 7, 30)), 5003, 100, U8, False, 1),
     "long_strided": (LongRows(Sieve(32, 128, 9, 10)), 1500, 10, F16, True, 0),
     "cluster": (LongRows(Sieve(64, 512, 21, 18, cluster=4)), 9001, 20, BF16, True, 1),
@@ -44,10 +45,10 @@ CASES = {  # name: plan, n, k, dtype, largest, dim
     "large_k_one_digit": (LargeK(2, 2, 5000, 0, 0), 9001, 5000, U8, False, 1),
     "large_k_no_bound": (LargeK(1, 1, 2500, 0, 0), 2500, 2500, F64, False, 1),
     "large_k_strided": (LargeK(2, 2, 3500, 0, 0), 4001, 3000, F16, True, 0),
-    "large_k_buckets": (LargeK(3, 2, 12000, 17, 300, Buckets(5, 900)), 20001, 4200, F32, True, 1),
-    "large_k_buckets_bound_too_high": (LargeK(3, 2, 3000, 7, 5, Buckets(2, 16)), 9001, 2100, F32, True, 1),
-    "large_k_crowded_buckets_no_bound": (LargeK(1, 1, 9001, 0, 0, Buckets(5, 5000)), 9001, 8000, F64, False, 1),
-    "large_k_buckets_strided": (LargeK(2, 2, 3500, 0, 0, Buckets(1, 1000)), 4001, 3000, F16, True, 0),
+    "large_k_buckets": (LargeK(3, 2, 12000, 17, 300, Buckets(512, 5, 900, 12)), 20001, 4200, F32, True, 1),
+    "large_k_buckets_bound_too_high": (LargeK(3, 2, 3000, 7, 5, Buckets(512, 2, 16, 150)), 9001, 2100, F32, True, 1),
+    "large_k_crowded_buckets_no_bound": (LargeK(1, 1, 9001, 0, 0, Buckets(64, 40, 300, 20)), 9001, 8000, F64, False, 1),
+    "large_k_buckets_strided": (LargeK(2, 2, 3500, 0, 0, Buckets(512, 1, 1000, 4)), 4001, 3000, F16, True, 0),
 }
 
 

@@ -26,6 +26,11 @@ class Device:
     def has_clusters(self) -> bool:
         return self.vendor == "cuda" and self.capability >= (9, 0)
 
+    @property
+    def largest_cluster(self) -> int:
+        """8 is portable. 16 needs as many SMs in one GPC, which a Hopper chip with nearly all its SMs has."""
+        return 1 if not self.has_clusters else 16 if self.capability == (9, 0) and self.sms >= 128 else 8
+
 
 H100 = Device("NVIDIA H100 80GB HBM3", 132, (9, 0), 227 << 10, 228 << 10, 2048, 50 << 20)
 A100 = Device("NVIDIA A100", 108, (8, 0), 163 << 10, 164 << 10, 2048, 40 << 20)

@@ -13,7 +13,7 @@ struct Settings {
   u32 index_bits, cluster_bits, capacity, sorted;
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1)
+extern "C" __global__ void __launch_bounds__(THREADS, THREADS < 1024 ? 2 : 1)
     held_rows(const Tensors tensors, const Layout layout, const Settings settings) {
   Buffer& own = buffer();
   const Cluster cluster{settings.cluster_bits};

@@ -1,38 +1,44 @@
 """The launches of a LargeK plan. large_k.cuh describes the steps."""
 
+from typing import NamedTuple
+
 from topklab.core.integers import ceil_div
 from topklab.core.problem import Problem
 from topklab.kernels.sieve.shapes import (
-    BUCKET_THREADS,
     GUESS_THREADS,
     MOST_PART,
     WARP,
     Buckets,
     LargeK,
     block_bytes,
-    bucket_bytes,
     entry_bytes,
     index_bits,
+    shared_bytes,
 )
 from topklab.kernels.sieve.stages import Program, Stage, source
 
 SELECT_BITS, SORT_BITS = 11, 8  # per digit, as in large_k.cuh and large_k_digits.cu
+_BINS = 1 << SORT_BITS
+_SORT_TILE, _ACROSS_TILE = 12 * _BINS, 1024  # entries per turn of a block
 _TENSORS, _SURVIVORS, _SPARE = range(3)  # Place, in large_k.cuh
-AHEAD = 96
-_QUEUE_BYTES = 100  # per thread of the filter
+_FETCHERS = 32  # blocks that prefetch 128 KiB each while the guess is made; the best of 0 to 192 on an H100
 
-# step: file, threads, and the blocks per SM that its registers must allow
+
+class _Step(NamedTuple):
+    file: str
+    threads: int
+    blocks: int  # per SM, that its registers must allow with 8-byte entries
+
+
 _STEPS = {
-    "guess": ("select", GUESS_THREADS, 2),
-    "filter": ("select", 256, 8),
-    "narrow": ("select", 512, 3),
-    "gather": ("select", 512, 3),
-    "deal": ("buckets", BUCKET_THREADS, 2),
-    "rank_buckets": ("buckets", BUCKET_THREADS, 2),
-    "count": ("digits", 1 << SORT_BITS, 6),
-    "add_parts": ("digits", 1 << SORT_BITS, 6),
-    "move": ("digits", 1 << SORT_BITS, 4),
-    "across": ("across", 256, 4),
+    "guess": _Step("select", GUESS_THREADS, 2),
+    "filter": _Step("select", 256, 8),
+    "narrow": _Step("select", 512, 3),
+    "gather": _Step("select", 512, 3),
+    "count": _Step("digits", _BINS, 6),
+    "add_parts": _Step("digits", _BINS, 6),
+    "move": _Step("digits", _BINS, 4),
+    "across": _Step("across", 256, 4),
 }
 
 
@@ -46,27 +52,16 @@ class _Launches:
         # A sort that reads the row itself, or starts from the survivors, can drop the losers among them.
         self.sorts_row = problem.sorted and not plan.sample_every and not plan.buckets
         self.room = plan.capacity if self.sorts_row or plan.buckets else problem.k
+        self.steps = dict(_STEPS)
 
     def add(self, step: str, parts: int, places: tuple[int, int], own: tuple[int, ...], shared: int = 0) -> None:
-        file, threads, blocks = _STEPS[step]
-        blocks = max(2, blocks * 3 // 4) if entry_bytes(self.problem) == 16 else blocks
-        name, traced = f"large_k_{step}", self.traced and step in ("guess", "gather")
-        macros = {"READS_ROW": step != "add_parts" and places[0] == _TENSORS} if file == "digits" else {}
-        kernel = source(
-            self.problem,
-            traced,
-            f"large_k_{file}",
-            name,
-            KERNEL=name,
-            STEP=step,
-            THREADS=threads,
-            BLOCKS=blocks,
-            **macros,
-        )
-        settings = (self.plan.capacity, self.room, index_bits(self.problem), parts, *places, *own)
-        grid = (
-            ceil_div(self.problem.rows * self.problem.k, 4 * threads) if step == "across" else self.problem.rows * parts
-        )
+        problem, (file, threads, blocks), name = self.problem, self.steps[step], f"large_k_{step}"
+        macros: dict[str, int | str] = {"KERNEL": name, "STEP": step, "THREADS": threads}
+        macros["BLOCKS"] = blocks * 3 // 4 if entry_bytes(problem) == 16 and blocks > 2 else blocks
+        macros["READS_ROW"] = step in ("count", "move") and places[0] == _TENSORS
+        kernel = source(problem, self.traced and step in ("guess", "gather"), f"large_k_{file}", name, **macros)
+        settings = (self.plan.capacity, self.room, index_bits(problem), parts, *places, *own)
+        grid = ceil_div(problem.rows * problem.k, _ACROSS_TILE) if step == "across" else problem.rows * parts
         self.stages.append(Stage(kernel, grid, threads, "qq" + "I" * (len(settings) - 2), settings, shared))
         self.places.update(places)
 
@@ -87,38 +82,39 @@ class _Launches:
             self.select("narrow", self.plan.select_parts, digit=digit)
 
     def sort_by_buckets(self, buckets: Buckets) -> int:
-        most, target = ceil_div(self.plan.capacity, buckets.size), self.final(_SURVIVORS)
-        own, shared = (buckets.tiles, buckets.size, most, self.problem.sorted), bucket_bytes(self.problem)
+        self.steps["deal"] = self.steps["rank_buckets"] = _Step("buckets", buckets.threads, 1024 // buckets.threads)
+        own = (buckets.tiles, buckets.size, buckets.most, self.problem.sorted)
+        target, shared = self.final(_SURVIVORS), shared_bytes(self.problem, buckets)
         self.add("deal", buckets.tiles, (_SURVIVORS, _SPARE), own, shared)
-        self.add("rank_buckets", most, (_SPARE, target), own, shared)
-        self.table = (most + 1) * buckets.tiles
+        self.add("rank_buckets", buckets.most, (_SPARE, target), own, shared)
+        self.table = (buckets.most + 1) * buckets.tiles
         return target
 
     def sort_by_digits(self, place: int) -> int:
-        problem, bins = self.problem, 1 << SORT_BITS
+        problem = self.problem
         key_shift = 4 * entry_bytes(problem)
         shifts = range(key_shift - (0 if self.sorts_row else index_bits(problem)), key_shift + self.key_bits, SORT_BITS)
         for shift in shifts:
             length = problem.n if place == _TENSORS else self.room
-            chunks = max(min(self.plan.parts, ceil_div(length, 12 * bins)), ceil_div(length, MOST_PART))
+            chunks = max(min(self.plan.parts, ceil_div(length, _SORT_TILE)), ceil_div(length, MOST_PART))
             last, free = shift == shifts[-1], _SPARE if place == _SURVIVORS else _SURVIVORS
             places, own = (place, self.final(free) if last else free), (shift, chunks, last)
             self.add("count", chunks, places, own)
             if chunks > 1:
                 self.add("add_parts", WARP, places, own)  # a warp per bin
             self.add("move", chunks, places, own)
-            self.table, place = max(self.table, bins * chunks), places[1]
+            self.table, place = max(self.table, _BINS * chunks), places[1]
         return place
 
 
 def program(problem: Problem, plan: LargeK, traced: bool) -> Program:
     launches = _Launches(problem, plan, traced)
-    fetchers = AHEAD // problem.rows if plan.sample_every and problem.strides.axis == 1 else 0
+    fetchers = _FETCHERS // problem.rows if plan.sample_every and problem.strides.axis == 1 else 0
     launches.select(
         "guess", 1 + fetchers, shared=block_bytes(problem, GUESS_THREADS, GUESS_THREADS) if plan.sample_every else 0
     )
     if plan.sample_every:
-        launches.select("filter", plan.parts, shared=_QUEUE_BYTES * _STEPS["filter"][1])
+        launches.select("filter", plan.parts)
     launches.narrow()
     if plan.buckets:
         launches.select("gather", plan.select_parts, _SURVIVORS)

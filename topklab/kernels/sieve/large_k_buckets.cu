@@ -11,9 +11,10 @@ constexpr u32 MOST = Ranker::MOST, EACH = MOST / THREADS;
 constexpr u32 SAMPLES_PER_BUCKET = 8;  // then one bucket in 60,000 exceeds 3.2 times the mean
 
 struct Dealing : Settings {
-  u32 tiles;        // at most THREADS, of at most MOST entries
-  u32 bucket_size;  // on average
-  u32 most_buckets, sorted;
+  u32 tiles;         // at most THREADS, of at most MOST entries
+  u32 bucket_size;   // on average
+  u32 most_buckets;  // the last of them takes all the rest, which very seldom holds a winner
+  u32 sorted;
 };
 
 struct Shared {  // shapes.py's bucket_bytes is an upper bound on its size
@@ -31,12 +32,13 @@ struct Shared {  // shapes.py's bucket_bytes is an upper bound on its size
 
 // How a row's survivors are cut up, as both launches work it out.
 struct Cuts {
-  u32 count, buckets, tile_size;
+  u32 count, samples, buckets, tile_size;
   Index* starts;  // [bucket][tile], with one bucket more for the ends
 
   TOPKLAB_DEVICE Cuts(const Job& job, const Dealing& settings)
       : count(job.guess_held() ? job.state.survivors : job.state.gathered),
-        buckets((count + settings.bucket_size - 1) / settings.bucket_size),
+        samples((count + settings.bucket_size - 1) / settings.bucket_size * SAMPLES_PER_BUCKET),
+        buckets(lesser(samples / SAMPLES_PER_BUCKET, settings.most_buckets)),
         tile_size((count + settings.tiles - 1) / settings.tiles),
         starts(settings.table + u64(job.number) * (settings.most_buckets + 1) * settings.tiles) {}
 };
@@ -53,7 +55,7 @@ TOPKLAB_DEVICE u32 last_where(u32 end, Test holds) {
 
 // Every block draws the same sample, which is quicker than a launch for it: one entry from each of equal stretches.
 TOPKLAB_DEVICE void choose_splitters(Shared& shared, const Entry* survivors, const Cuts& cuts) {
-  const u32 samples = cuts.buckets * SAMPLES_PER_BUCKET,
+  const u32 samples = cuts.samples,
             stretch = (cuts.count << 10) / samples;  // in 1024ths
   Range range;
 #pragma unroll 4
@@ -61,7 +63,8 @@ TOPKLAB_DEVICE void choose_splitters(Shared& shared, const Entry* survivors, con
     range.include(shared.entries[i] = survivors[(i * stretch >> 10) + __umulhi(i * 0x9e3779b9, stretch >> 10)]);
   shared.ranking.prepare(range);
   __syncthreads();
-  shared.ranking.rank(shared.entries, samples, 0, samples, shared.scratch, [&](u32 rank, Entry entry) {
+  const u32 wanted = (cuts.buckets - 1) * SAMPLES_PER_BUCKET;
+  shared.ranking.rank(shared.entries, samples, 0, wanted, shared.scratch, [&](u32 rank, Entry entry) {
     if ((rank + 1) % SAMPLES_PER_BUCKET == 0) shared.splitters[rank / SAMPLES_PER_BUCKET] = entry;
   });
 }
@@ -86,7 +89,7 @@ TOPKLAB_DEVICE void deal(const Job& job, const Dealing& settings) {
   __syncthreads();
   const u32 start = block_sums<THREADS>(u64(shared.starts[threadIdx.x]), shared.warp_totals).before;
   shared.starts[threadIdx.x] = start;
-  if (threadIdx.x <= cuts.buckets) cuts.starts[threadIdx.x * settings.tiles + job.part] = start;
+  if (threadIdx.x <= settings.most_buckets) cuts.starts[threadIdx.x * settings.tiles + job.part] = start;
   __syncthreads();
 #pragma unroll
   for (int j = 0; j < EACH; ++j)
@@ -97,13 +100,13 @@ TOPKLAB_DEVICE void deal(const Job& job, const Dealing& settings) {
 
 // A block's bucket: the shares that the tiles have of it, one after another.
 struct Bucket {
-  const Shared& shared;
   const Entry* dealt;
   u32 tiles, first_rank, size;
 
   // Holds two barriers.
-  TOPKLAB_DEVICE Bucket(Shared& shared, const Job& job, const Dealing& settings, const Cuts& cuts)
-      : shared(shared), dealt(job.buffer(SPARE)), tiles(settings.tiles) {
+  TOPKLAB_DEVICE Bucket(const Job& job, const Dealing& settings, const Cuts& cuts)
+      : dealt(job.buffer(SPARE)), tiles(settings.tiles) {
+    Shared& shared = dynamic_shared<Shared>();
     const Index* const column = cuts.starts + job.part * tiles + threadIdx.x;
     const u32 begin = threadIdx.x < tiles ? column[0] : 0, end = threadIdx.x < tiles ? column[tiles] : 0;
     const auto [before, total] = block_sums<THREADS>(u64(begin) << 32 | (end - begin), shared.warp_totals);
@@ -115,6 +118,7 @@ struct Bucket {
   // Call take(position, entry) for the positions from `from` to before `to`, which are at most MOST.
   template <typename Take>
   TOPKLAB_DEVICE void read(u32 from, u32 to, Take take) const {
+    const Shared& shared = dynamic_shared<Shared>();
     Entry entries[EACH] = {};
 #pragma unroll
     for (int j = 0; j < EACH; ++j) {
@@ -129,9 +133,16 @@ struct Bucket {
   }
 };
 
-// Leave the `wanted` greatest of the bucket's entries below `limit` in shared memory, in order. A bucket that fits
-// takes one turn of the loop.
-TOPKLAB_DEVICE void rank_below(Shared& shared, const Bucket& bucket, Entry limit, u32 wanted) {
+// Sort the `wanted` greatest of the first `count` entries in place. Needs a `prepare` before; ends with a barrier.
+TOPKLAB_DEVICE void sort_entries(Shared& shared, u32 count, u32 wanted) {
+  shared.ranking.rank(shared.entries, count, 0, wanted, shared.scratch,
+                      [&](u32 rank, Entry entry) { shared.entries[rank] = entry; });
+  __syncthreads();
+}
+
+// For a bucket that does not fit: leave the MOST / 2 greatest of its entries below `limit` (0: none) in order.
+__device__ __noinline__ void sort_below(Bucket bucket, Entry limit) {
+  Shared& shared = dynamic_shared<Shared>();
   for (u32 from = 0, kept = 0; from < bucket.size;) {
     const u32 to = lesser(bucket.size, from + MOST - kept);
     if (threadIdx.x == 0) shared.count = kept;
@@ -141,33 +152,37 @@ TOPKLAB_DEVICE void rank_below(Shared& shared, const Bucket& bucket, Entry limit
     });
     __syncthreads();
     const u32 count = shared.count;
-    from = to, kept = lesser(count, wanted);
-    shared.ranking.survey_and_rank(shared.entries, count, 0, kept, shared.scratch,
-                                   [&](u32 rank, Entry entry) { shared.entries[rank] = entry; });
-    __syncthreads();
+    from = to, kept = lesser(count, MOST / 2);
+    shared.ranking.survey(shared.entries, count);
+    sort_entries(shared, count, kept);
   }
 }
 
 TOPKLAB_DEVICE void rank_buckets(const Job& job, const Dealing& settings) {
   Shared& shared = dynamic_shared<Shared>();
   const Cuts cuts(job, settings);
+  const Bucket bucket(job, settings, cuts);
   job.fill_empty_slots();
-  if (job.part >= cuts.buckets) return;
-  const Bucket bucket(shared, job, settings, cuts);
   if (bucket.first_rank >= job.winners) return;
   const u32 winners = lesser(bucket.size, u32(job.winners) - bucket.first_rank);
-  if (!settings.sorted && winners == bucket.size) {
-    for (u32 from = 0; from < winners; from += MOST)
-      bucket.read(from, winners, [&](u32 position, Entry entry) { job.put(bucket.first_rank + position, entry); });
+  const auto write = [&](u32 first, u32 count) {
+    for (u32 i = threadIdx.x; i < count; i += THREADS) job.put(bucket.first_rank + first + i, shared.entries[i]);
+  };
+  if (bucket.size > MOST) {
+    for (u32 done = 0; done < winners; done += MOST / 2) {
+      sort_below(bucket, done ? shared.entries[MOST / 2 - 1] : 0);
+      write(done, lesser(MOST / 2, winners - done));
+    }
     return;
   }
-  // A bucket that does not fit is read again for every half buffer of its winners.
-  const u32 at_once = bucket.size <= MOST ? MOST : MOST / 2;
-  for (u32 done = 0; done < winners; done += at_once) {
-    const u32 wanted = lesser(at_once, winners - done);
-    rank_below(shared, bucket, done ? shared.entries[at_once - 1] : 0, wanted);
-    for (u32 i = threadIdx.x; i < wanted; i += THREADS) job.put(bucket.first_rank + done + i, shared.entries[i]);
+  Range range;
+  bucket.read(0, bucket.size, [&](u32 position, Entry entry) { range.include(shared.entries[position] = entry); });
+  if (settings.sorted || winners < bucket.size) {
+    shared.ranking.prepare(range);
+    __syncthreads();
+    sort_entries(shared, bucket.size, winners);
   }
+  write(0, winners);  // unless they were sorted, a thread writes the entries that it read
 }
 
 LARGE_K_KERNEL(Dealing)

@@ -1,4 +1,8 @@
-"""The plan for more winners than a block can rank. Pure. Tuned on an H100, over rows of 2^13 to 2^26 normal values."""
+"""The plan for more winners than a block can rank. Pure.
+
+The boundaries come from timing every candidate on an H100, over a grid of 2^16 to 2^26 normal values in rows of 2^13
+and more, with k from 0.4% to 95% of n.
+"""
 
 from collections.abc import Iterator
 
@@ -7,22 +11,35 @@ from topklab.core.integers import ceil_div, clamp
 from topklab.core.problem import Problem
 from topklab.kernels.sieve.sampling import Guess, cheapest_guess
 from topklab.kernels.sieve.shapes import (
-    BUCKET_THREADS,
     GUESS_THREADS,
     MOST_PART,
+    SAMPLES_PER_BUCKET,
     Buckets,
     LargeK,
-    bucket_bytes,
     entry_bytes,
-    most_buckets,
     most_capacity,
+    shared_bytes,
 )
+
+_FEW_ENTRIES = 4096  # per SM. Up to here a sort's time goes by its launches, and buckets take the fewest.
 
 
 def plan(problem: Problem, device: Device) -> LargeK:
-    guess = _guess(problem, problem.n // 8)
-    wanted = bool(guess) or (problem.sorted and problem.dtype.itemsize > 1)
-    return (wanted and _with_buckets(problem, device, guess)) or _with_digits(problem, device, guess)
+    size = problem.dtype.itemsize
+    # A survivor costs the filter as much as some tens of elements cost a pass of radix select, and wider keys take
+    # more passes. A small input is cheaper to read again than to sample.
+    small = problem.rows * problem.n < device.sms * _FEW_ENTRIES and size < 8
+    guess = None if small else _guess(problem, problem.n // {1: 16, 2: 8, 4: 8, 8: 3}[size])
+    few = problem.rows * (guess.capacity if guess else problem.k) <= device.sms * _FEW_ENTRIES
+    if not problem.sorted:
+        by_buckets = bool(guess) and few
+    else:  # buckets cost about as much as three passes over digits
+        by_buckets = bool(guess) or size > 2 or (size == 2 and (few or 5 * problem.k <= problem.n))
+    if by_buckets and (chosen := _with_buckets(problem, device, guess)):
+        return chosen
+    if problem.sorted and guess:  # survivors are not in index order, so their indices' digits take passes too
+        guess = _guess(problem, problem.n // (6 if size == 8 else 16))
+    return _with_digits(problem, device, guess)
 
 
 def candidates(problem: Problem, device: Device) -> Iterator[LargeK]:
@@ -66,12 +83,19 @@ def _with_digits(problem: Problem, device: Device, guess: Guess | None) -> Large
 
 
 def _with_buckets(problem: Problem, device: Device, guess: Guess | None) -> LargeK | None:
-    if bucket_bytes(problem) > device.shared_per_block:
-        return None
-    fits = most_capacity(problem, BUCKET_THREADS)
-    size = fits * 5 // 16  # see SAMPLES_PER_BUCKET
-    capacity = _capacity(problem, guess, min(_affordable(problem) * 15 // 32, most_buckets(problem) * size))
-    if capacity < (guess.capacity if guess else problem.k) or capacity > most_buckets(problem) * size:
-        return None
-    tiles = max(ceil_div(capacity, fits), min(device.sms // problem.rows, ceil_div(capacity, BUCKET_THREADS)))
-    return _selection(problem, device, guess, capacity, Buckets(tiles, size))
+    for threads in (512, 1024):
+        fits = most_capacity(problem, threads)
+        size = fits * 5 // 16  # see SAMPLES_PER_BUCKET in large_k_buckets.cu
+        capacity = _capacity(problem, guess, min(_affordable(problem) * 15 // 32, fits // SAMPLES_PER_BUCKET * size))
+        buckets = buckets_of(problem, device, capacity, threads, size)
+        holds_all = (guess.capacity if guess else problem.k) <= capacity <= fits // SAMPLES_PER_BUCKET * size
+        if holds_all and buckets.most < threads and shared_bytes(problem, buckets) <= device.shared_per_block:
+            return _selection(problem, device, guess, capacity, buckets)
+    return None
+
+
+def buckets_of(problem: Problem, device: Device, capacity: int, threads: int, size: int) -> Buckets:
+    to_fill = min(device.sms // problem.rows, ceil_div(capacity, threads))
+    # The winners end more than six standard deviations before the last bucket.
+    most = min(ceil_div(capacity, size), problem.k * 5 // 4 // size + 7)
+    return Buckets(threads, max(ceil_div(capacity, most_capacity(problem, threads)), to_fill), size, most)

@@ -51,13 +51,14 @@ TOPKLAB_DEVICE void guess(const Job& job, const Selecting& settings) {
 // The blocks take a row's tiles in turn, 2^30 elements at a time, so that they share its survivors however they lie.
 TOPKLAB_DEVICE void filter(const Job& job, const Selecting& settings) {
   constexpr Index MOST = 1 << 30;
-  auto& queues = dynamic_shared<Filter<RowElements>::Queue[WARPS]>();
+  using RowFilter = Filter<RowElements, 1>;
+  __shared__ RowFilter::Queue queues[WARPS];
   const RowElements& row = job.elements;
   Entry* const survivors = job.buffer(SURVIVORS);
   const u32 warp = warp_id();
   for (Index first = 0; first < row.length; first += MOST) {
     const RowElements stretch = row.slice(first, lesser(MOST, row.length - first));
-    Filter<RowElements>(stretch, queues[warp], job.part * WARPS + warp, settings.parts * WARPS)
+    RowFilter(stretch, queues[warp], job.part * WARPS + warp, settings.parts * WARPS)
         .run(job.state.bound, [&](Entry entry) {
           if (const Index slot = atomicAdd(&job.state.survivors, 1); slot < settings.capacity) survivors[slot] = entry;
         });

@@ -8,8 +8,8 @@ from topklab.core.integers import ceil_div
 from topklab.core.problem import Problem
 from topklab.kernels.sieve.sampling import MOST_STEP
 from topklab.kernels.sieve.shapes import (
-    BUCKET_THREADS,
     GUESS_THREADS,
+    MOST_DEALT,
     MOST_PART,
     SAMPLES_PER_BUCKET,
     Buckets,
@@ -19,8 +19,6 @@ from topklab.kernels.sieve.shapes import (
     Plan,
     ShortRows,
     Sieve,
-    bucket_bytes,
-    most_buckets,
     most_capacity,
     part_length,
     shared_bytes,
@@ -66,8 +64,7 @@ def _rules(problem: Problem, plan: Any, device: Device) -> _Rules:
         yield problem.k <= plan.capacity <= problem.n, "capacity must be from k to n"
         yield from _sample(plan.sample_every, plan.sample_rank, GUESS_THREADS)
         if plan.buckets:
-            yield bucket_bytes(problem) <= device.shared_per_block, "a bucket does not fit in shared memory"
-            yield from _buckets(problem, plan.buckets, plan.capacity)
+            yield from _buckets(problem, plan.buckets, device, plan.capacity)
         return
     if isinstance(plan, LongRows):
         yield from _sieve(problem, plan.sieve, device, min(problem.n, part_length(problem.n, plan.parts)))
@@ -92,12 +89,16 @@ def _sample(every: int, rank: int, threads: int) -> _Rules:
     yield 0 <= rank <= threads and (rank > 0 or every == 0), "sample_rank must be from 1 to the thread count"
 
 
-def _buckets(problem: Problem, buckets: Buckets, capacity: int) -> _Rules:
-    least = ceil_div(capacity, most_capacity(problem, BUCKET_THREADS))
-    yield least <= buckets.tiles <= BUCKET_THREADS, f"tiles must be from {least} to {BUCKET_THREADS}"
-    least = max(2 * SAMPLES_PER_BUCKET, ceil_div(capacity, most_buckets(problem)))
+def _buckets(problem: Problem, buckets: Buckets, device: Device, capacity: int) -> _Rules:
+    threads, fits = buckets.threads, most_capacity(problem, buckets.threads)
+    yield threads in (64, 128, 256, 512, 1024), "threads must be a power of two from 64 to 1024"
+    yield shared_bytes(problem, buckets) <= device.shared_per_block, "a bucket does not fit in shared memory"
+    yield capacity < MOST_DEALT, "with buckets, capacity must be under 2^22"
+    yield ceil_div(capacity, fits) <= buckets.tiles <= threads, f"tiles must be from capacity / {fits} to {threads}"
+    least = max(2 * SAMPLES_PER_BUCKET, ceil_div(capacity, fits // SAMPLES_PER_BUCKET))
     yield least <= buckets.size <= MOST_PART, f"the buckets' size must be from {least} to 2^30"
-    yield problem.rows * BUCKET_THREADS < 1 << 31, "there must be fewer than 2^22 rows"
+    yield 1 <= buckets.most < threads, "the most buckets must be from 1 to below the thread count"
+    yield problem.rows * max(buckets.tiles, buckets.most) < 1 << 31, "there must be under 2^31 blocks"
 
 
 def _sieve(problem: Problem, sieve: Sieve, device: Device, length: int) -> _Rules:

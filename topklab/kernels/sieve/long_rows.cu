@@ -25,6 +25,17 @@ TOPKLAB_DEVICE Segment segment_of(const InputRow& row, const Layout& layout, con
 #endif
 }
 
+// Where k is so large a share of a row that no bound would pay: every element survives, in its own slot.
+TOPKLAB_DEVICE void take_all(const Segment& segment, Range& range) {
+  constexpr int EACH = Ranking<Entry, THREADS>::MOST / THREADS;
+  Entry entries[EACH];
+  load_entries<THREADS>(segment, threadIdx.x, entries);
+#pragma unroll
+  for (int j = 0; j < EACH; ++j)
+    if (entries[j]) range.include(buffer().entries[j * THREADS + threadIdx.x] = entries[j]);
+  if (threadIdx.x == 0) buffer().count = segment.length;
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
     long_rows(const Tensors tensors, const Layout layout, const Settings settings) {
   Buffer& own = buffer();
@@ -38,17 +49,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
   const InputRow row(tensors, layout, number);
   const Segment segment = segment_of(row, layout, settings, number, part);
 
-  // Every block of a cluster takes the same sample, which is quicker than telling each other.
-  Sample<Segment, THREADS> sample(segment, settings.sample_every);
-  const u32 warp = warp_id();
-  Filter<Segment> filter(segment, own.queues[warp], warp * cluster.blocks + cluster.block, WARPS * cluster.blocks);
   Entry bound = NO_BOUND;
-  if (settings.sample_every)
-    bound = bound_from_sample(own.ranking, own.scratch, own.entries, own.guess, sample.best(), settings.sample_rank);
-  else __syncthreads();
-
   Range range;
-  filter.run(bound, [&](Entry entry) { range.include(entry), own.append(entry, capacity); });
+  if (!MERGES && !settings.sample_every && segment.length <= capacity) {
+    take_all(part_of(segment, cluster.block, cluster.blocks), range);
+  } else {
+    // Every block of a cluster takes the same sample, which is quicker than telling each other.
+    Sample<Segment, THREADS> sample(segment, settings.sample_every);
+    const u32 warp = warp_id();
+    Filter<Segment> filter(segment, own.queues[warp], warp * cluster.blocks + cluster.block, WARPS * cluster.blocks);
+    if (settings.sample_every)
+      bound = bound_from_sample(own.ranking, own.scratch, own.entries, own.guess, sample.best(), settings.sample_rank);
+    else __syncthreads();
+    filter.run(bound, [&](Entry entry) { range.include(entry), own.append(entry, capacity); });
+  }
   const Tally tally = count_survivors(cluster, range);
   if (TRACED && !MERGES && cluster.block == 0 && threadIdx.x == 0)
     settings.trace[job] = TraceRecord::of(bound, codec, tally.total);

@@ -65,7 +65,7 @@ def _shapes_near(block: Sieve | HeldRows) -> Iterator[tuple[int, int]]:
 
 
 def _short(problem: Problem, device: Device) -> ShortRows | None:
-    most_each = 16 if problem.dtype.itemsize == 8 else 32
+    most_each = _most_each(problem)
     span = max(8, next_power_of_two(problem.n))
     slots = clamp(next_power_of_two(2 * problem.k), 8, span)
     team = max(1, span // most_each, slots // (most_each // 4))
@@ -96,18 +96,28 @@ def _columns(problem: Problem, device: Device) -> Columns | None:
 
 
 def _held(problem: Problem, device: Device) -> HeldRows | None:
-    cluster = previous_power_of_two(min(8, device.sms // problem.rows, problem.n // 4096)) if device.has_clusters else 1
-    if problem.rows > device.sms or problem.k > 64:
+    """Every thread pays for two rankings, and every block adds k survivors: so as few of both as hold the row."""
+    needed = next_power_of_two(ceil_div(problem.n, _most_each(problem)))
+    least = max(min(needed, 256), 128, next_power_of_two(4 * problem.k))
+    threads = max(least, needed // min(8, device.largest_cluster))
+    if threads > 512 and problem.rows <= 4:  # a GPC takes only one of the largest clusters
+        threads = max(least, 512, needed // device.largest_cluster)
+    # Beyond that, or once SMs run several blocks, sampling and streaming cost less.
+    if threads > 512 or problem.rows * max(needed, threads) > device.sms * 256:
         return None
-    held = next(filter(None, (held_by(problem, threads, cluster) for threads in (512, 1024))), None)
-    return held if held and shared_bytes(problem, held) <= device.shared_per_block else None
+    return held_by(problem, threads, ceil_div(needed, threads))
+
+
+def _most_each(problem: Problem) -> int:
+    """Elements that a thread holds in registers."""
+    return 16 if problem.dtype.itemsize == 8 else 32
 
 
 def held_by(problem: Problem, threads: int, cluster: int) -> HeldRows | None:
     each = 8 * ceil_div(part_length(problem.n, cluster), 8 * threads)
     # Up to k = threads / 2, a block leaves about 1.4 k survivors; more where neighbours are alike.
     capacity = min(most_capacity(problem, threads), max(4 * problem.k * cluster, 2 * threads))
-    fits = each * max(4, problem.dtype.itemsize) <= 128 and 2 * problem.k <= min(threads, capacity // cluster)
+    fits = each <= _most_each(problem) and 2 * problem.k <= min(threads, capacity // cluster)
     return HeldRows(threads, each, capacity, cluster) if fits else None
 
 
@@ -164,7 +174,7 @@ def sieve_of(problem: Problem, device: Device, length: int, threads: int, cluste
     most = min(most_capacity(problem, threads), room)
     if most < max(threads, problem.k):
         return None
-    everything = Sieve(threads, max(length, problem.k), 0, 0, cluster) if length <= most else None
+    everything = Sieve(threads, max(length, problem.k), 0, 0) if length <= most else None
     if everything and length <= max(3 * problem.k, 2 * threads):
         return everything
     # A cluster shares the read but not the ranking, so its survivors cost more.

@@ -7,8 +7,9 @@ from topklab.core.problem import Problem
 
 WARP = 32
 MOST_PART = 1 << 30  # positions within a part are 32-bit
+MOST_DEALT = 1 << 22  # positions in a sample of survivors have 10 bits of fraction
 GUESS_THREADS = 512  # of the block that samples a row for LargeK
-BUCKET_THREADS, SAMPLES_PER_BUCKET = 512, 8  # as in large_k_buckets.cu
+SAMPLES_PER_BUCKET = 8  # as in large_k_buckets.cu
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,10 @@ class Columns:
 class Buckets:
     """A sample sort of a row's survivors."""
 
+    threads: int
     tiles: int  # blocks that deal them
     size: int  # of a bucket, on average
+    most: int  # buckets; the last takes all that is left
 
 
 @dataclass(frozen=True)
@@ -105,17 +108,10 @@ def block_bytes(problem: Problem, threads: int, capacity: int) -> int:
     return threads * 117 + 256 + capacity * entry_bytes(problem)
 
 
-def bucket_bytes(problem: Problem) -> int:
-    """As Shared in large_k_buckets.cu: a full block's, and a splitter and a start per thread."""
-    entries = most_capacity(problem, BUCKET_THREADS) + BUCKET_THREADS
-    return block_bytes(problem, BUCKET_THREADS, entries) + 4 * BUCKET_THREADS
-
-
-def most_buckets(problem: Problem) -> int:
-    return min(BUCKET_THREADS - 1, most_capacity(problem, BUCKET_THREADS) // SAMPLES_PER_BUCKET)
-
-
-def shared_bytes(problem: Problem, stage: Sieve | HeldRows | Columns) -> int:
+def shared_bytes(problem: Problem, stage: Sieve | HeldRows | Columns | Buckets) -> int:
+    if isinstance(stage, Buckets):  # a full buffer, and a splitter and a start per thread
+        entries = most_capacity(problem, stage.threads) + stage.threads
+        return block_bytes(problem, stage.threads, entries) + 4 * stage.threads
     if isinstance(stage, Columns):
         return WARP * (stage.slots + 1) * entry_bytes(problem) + WARP * 4
     return block_bytes(problem, stage.threads, max(stage.capacity, stage.threads))

@@ -11,6 +11,17 @@ TOPKLAB_DEVICE void sync_cluster() { cluster_arrive(), cluster_wait(); }
 
 struct Tally {
   u32 total, of_block;  // in a cluster, lane b has block b's
+  Entry first;          // for the cluster's first block: the slot that the thread will pull first
+};
+
+// The first block's threads form one team for each block, to pull its survivors.
+struct Puller {
+  u32 team, member, source;
+
+  TOPKLAB_DEVICE explicit Puller(Cluster cluster)
+      : team(THREADS >> cluster.bits),
+        member(threadIdx.x & (team - 1)),
+        source(threadIdx.x * cluster.blocks / THREADS) {}
 };
 
 // Wait for every block's filter. `range` covers what the thread has appended.
@@ -24,19 +35,23 @@ TOPKLAB_DEVICE Tally count_survivors(Cluster cluster, Range range) {
   }
   sync_cluster();
   const u32 of_block = lane_id() < cluster.blocks ? *in_block(&own.count, lane_id()) : 0;
-  return {__reduce_add_sync(ALL_LANES, of_block), of_block};
+  // It may hold nothing, but fetching it beside the counts saves a trip.
+  const Puller puller(cluster);
+  const Entry first = cluster.block == 0 && puller.source ? in_block(own.entries, puller.source)[puller.member] : 0;
+  return {__reduce_add_sync(ALL_LANES, of_block), of_block, first};
 }
 
 // In a cluster's first block: copy the others' survivors behind its own.
 TOPKLAB_DEVICE void pull_survivors(Cluster cluster, Tally tally) {
   Buffer& own = buffer();
-  const u32 team = THREADS >> cluster.bits, source = threadIdx.x * cluster.blocks / THREADS;
+  const auto [team, member, source] = Puller(cluster);
   const u32 theirs = broadcast<WARP>(tally.of_block, source),
             offset = broadcast<WARP>(running_sum<16>(tally.of_block), source) - theirs;
   const Entry* const entries = in_block(own.entries, source);
   Range range;
+  if (member < theirs) range.include(source ? own.entries[offset + member] = tally.first : own.entries[member]);
 #pragma unroll 4
-  for (u32 i = threadIdx.x & (team - 1); i < theirs; i += team) range.include(own.entries[offset + i] = entries[i]);
+  for (u32 i = member + team; i < theirs; i += team) range.include(own.entries[offset + i] = entries[i]);
   own.ranking.prepare(range);
   __syncthreads();
 }

@@ -10,19 +10,24 @@ namespace topklab {
 
 // One warp's share of a pass over a segment of at most 2^30 elements. The warps take its 512-byte loads in turn, so
 // that they share the survivors even where these lie together. A tile is the loads that a warp has in flight.
-template <typename Segment>
+//
+// The queue has room for QUEUED_LOADS of them. With less than a tile, the next tile may start later, but less shared
+// memory is taken from the L1 cache, where loads in flight need their lines.
+template <typename Segment, int QUEUED_LOADS = 4>
 class Filter {
   using Bits = typename Segment::Bits;
   using Entry = typename Segment::Entry;
   using Cut = typename Segment::Cut;
   static constexpr int WIDTH = sizeof(Bits) == 1 ? 8 : 16 / sizeof(Bits);
   static constexpr int IN_FLIGHT = 4;  // 64 KiB per SM; 2, 6 and 8 were slower on an H100
+  // Between the elements of a vector. Strided ones are loaded singly, and neighbouring lanes may then share a sector.
+  static constexpr u32 SPACING = Segment::STRIDED ? WARP : 1;
   using Loaded = Vector<Bits, WIDTH>;
 
  public:
   struct Queue {  // in shared memory
-    Loaded vectors[WARP + IN_FLIGHT * WARP];
-    u32 positions[WARP + IN_FLIGHT * WARP];
+    Loaded vectors[WARP + QUEUED_LOADS * WARP];
+    u32 positions[WARP + QUEUED_LOADS * WARP];
   };
 
   // For warp number `warp` of the `warps` that share the segment. Starts the first loads.
@@ -30,7 +35,7 @@ class Filter {
       : segment(segment), queue(queue), step(warps * WARP * WIDTH) {
     const u32 length = segment.length;
     const u32 head = Segment::STRIDED ? 0 : lesser(u32(-u64(segment.data) % Loaded::BYTES / sizeof(Bits)), length);
-    end = length - (length - head) % WIDTH, tile = head + warp * WARP * WIDTH;
+    end = Segment::STRIDED ? length : length - (length - head) % WIDTH, tile = head + warp * WARP * WIDTH;
     load_tile();
     // The last warp also takes the few elements before and after the aligned vectors.
     edge_position = warp != warps - 1 ? length : lane_id() < head ? lane_id() : end + lane_id() - head;
@@ -41,13 +46,19 @@ class Filter {
   template <typename Keep>
   TOPKLAB_DEVICE void run(Entry bound, Keep keep) {
     const auto offer = [&](Bits bits, u32 position) {
-      if (const Entry entry = segment.entry(segment.key(bits), position); entry >= bound) keep(entry);
+      const Entry entry = segment.entry(segment.key(bits), position);
+      if (entry >= bound && (!Segment::STRIDED || position < end)) keep(entry);
     };
     if (edge_position < segment.length) offer(edge, edge_position);
     const Cut with_ties = segment.cut_with_ties(bound), without_ties = segment.cut_without_ties(bound);
     const u32 ties_end = segment.ties_end(bound);
     for (u32 queued = 0; tile < end;) {
-      queued = enqueue_tile([&](int load) { return tile + load * step < ties_end ? with_ties : without_ties; }, queued);
+#pragma unroll
+      for (int j = 0; j < IN_FLIGHT; ++j) {
+        if (j && j % QUEUED_LOADS == 0)
+          while (queued >= WARP) queued = drain(with_ties, queued, offer);
+        queued = enqueue(j, tile + j * step < ties_end ? with_ties : without_ties, queued);
+      }
       tile += IN_FLIGHT * step;
       load_tile();
       for (const u32 least = tile < end ? WARP : 1; queued >= least;) queued = drain(with_ties, queued, offer);
@@ -63,7 +74,9 @@ class Filter {
   u32 edge_position;
   Bits edge;
 
-  TOPKLAB_DEVICE u32 position_of(int load) const { return tile + lane_id() * WIDTH + load * step; }
+  TOPKLAB_DEVICE u32 position_of(int load) const {
+    return tile + lane_id() * (Segment::STRIDED ? 1 : WIDTH) + load * step;
+  }
   TOPKLAB_DEVICE bool within(int load) const { return position_of(load) < end; }
 
   TOPKLAB_DEVICE void load_tile() {
@@ -71,24 +84,19 @@ class Filter {
     for (int j = 0; j < IN_FLIGHT; ++j) {
       if constexpr (Segment::STRIDED) {  // neighbouring rows share these sectors, so they should stay in the caches
 #pragma unroll
-        for (int i = 0; i < WIDTH; ++i)
-          loaded[j].set(i, within(j) ? load_global(segment.address(position_of(j) + i)) : 0);
+        for (u32 i = 0, position = position_of(j); i < WIDTH; ++i, position += SPACING)
+          loaded[j].set(i, position < end ? load_global(segment.address(position)) : 0);
       } else if (within(j)) {
         loaded[j] = Loaded::load_once(segment.address(position_of(j)));
       }
     }
   }
 
-  template <typename CutOf>
-  TOPKLAB_DEVICE u32 enqueue_tile(CutOf cut_of, u32 queued) {
-#pragma unroll
-    for (int j = 0; j < IN_FLIGHT; ++j) {
-      const bool hit = cut_of(j).any_passes(loaded[j]) & within(j);
-      const u32 hits = __ballot_sync(ALL_LANES, hit), slot = queued + __popc(hits & lanes_below());
-      if (hit) queue.vectors[slot] = loaded[j], queue.positions[slot] = position_of(j);
-      queued += __popc(hits);
-    }
-    return queued;
+  TOPKLAB_DEVICE u32 enqueue(int load, Cut cut, u32 queued) {
+    const bool hit = cut.any_passes(loaded[load]) & within(load);
+    const u32 hits = __ballot_sync(ALL_LANES, hit), slot = queued + __popc(hits & lanes_below());
+    if (hit) queue.vectors[slot] = loaded[load], queue.positions[slot] = position_of(load);
+    return queued + __popc(hits);
   }
 
   // Offer what passes the cut in the queue's last 32 vectors, and return how many are left.
@@ -101,7 +109,7 @@ class Filter {
       const u32 position = queue.positions[slot];
       for_bits(cut.passing(vector), [&](u32 bit) {
         const u32 element = Cut::element_of(bit);
-        offer(((const Bits*)&queue.vectors[slot])[element], position + element);
+        offer(((const Bits*)&queue.vectors[slot])[element], position + element * SPACING);
       });
     }
     __syncwarp();
