@@ -1,6 +1,7 @@
 // More winners than a block can rank. The same steps run as separate kernels, with the buffers in global memory:
 //
-//   guess -> filter -> narrow (once per digit) -> gather      large_k_select.cu
+//   guess -> filter                                           large_k_guess.cu
+//   narrow (once per digit) -> gather, or select_alone        large_k_select.cu
 //   then, to order the winners: deal -> rank_buckets          large_k_buckets.cu
 //   or: count -> add_parts -> move (once per digit)           large_k_digits.cu
 //   and for strided outputs: across                           large_k_across.cu
@@ -14,17 +15,16 @@
 constexpr int THREADS = PLAN_THREADS, WARPS = THREADS / WARP;
 constexpr int SELECT_BITS = 11, SELECT_BINS = 1 << SELECT_BITS;
 
-struct RowState {   // large_k.py allots (SELECT_BINS + 16) indices for it
+struct RowState {   // large_k.py allots 8 entries for it
   Entry bound;      // the guess
   Entry threshold;  // the known leading bits of the k-th entry
   Index survivors;  // offered, which may be more than the buffer holds
-  Index reaching;   // entries that reach the threshold; once `settled`, at most Settings::room
+  Index reaching;   // entries that reach the threshold
   Index missing;    // winners yet to find among the entries that share its bits
   Index gathered;
-  u32 settled, finished_blocks;
-  Index histogram[SELECT_BINS];
+  u32 finished_blocks;
 };
-static_assert(sizeof(RowState) <= (SELECT_BINS + 16) * sizeof(Index));
+static_assert(sizeof(RowState) <= 8 * sizeof(Entry));
 
 // Where a launch reads or writes. TENSORS is the input as a source, and the outputs as a target.
 enum Place : u32 { TENSORS, SURVIVORS, SPARE };
@@ -33,7 +33,7 @@ struct Settings {
   RowState* states;
   Entry* survivors;  // `capacity` per row
   Entry* spare;      // `room` per row
-  Index* table;      // the sort's own
+  Index* table;      // the select's histograms, and then the sort's counts
   TraceRecord* trace;
   i64 capacity;
   i64 room;  // how many entries the selection may leave: k, or more if a sort will drop the rest
@@ -46,22 +46,34 @@ struct Settings {
 struct Job {
   const Settings& settings;
   const u32 number, part;
-  const InputRow row;
   const RowElements elements;
   const Output output;
   const Index k, winners;  // fewer than k in a short row
   RowState& state;
 
-  TOPKLAB_DEVICE Job(const Tensors& tensors, const Layout& layout, const Settings& settings, u32 number, u32 part)
-      : settings(settings),
-        number(number),
-        part(part),
-        row(tensors, layout, number),
-        elements(elements_of(row, layout, Codec(settings.index_bits))),
-        output(tensors, layout, row, elements.codec),
-        k(layout.k),
-        winners(lesser(layout.k, row.length)),
-        state(settings.states[number]) {}
+  static TOPKLAB_DEVICE Job of(const Tensors& tensors, const Layout& layout, const Settings& settings, u32 number,
+                               u32 part) {
+    const InputRow row(tensors, layout, number);
+    const RowElements elements = elements_of(row, layout, Codec(settings.index_bits));
+    return {settings,
+            number,
+            part,
+            elements,
+            Output(tensors, layout, row, elements.codec),
+            Index(layout.k),
+            Index(lesser(layout.k, row.length)),
+            settings.states[number]};
+  }
+
+  TOPKLAB_DEVICE Job with(RowState& other) const {
+    return {settings, number, part, elements, output, k, winners, other};
+  }
+
+  // One thread per row calls it first.
+  TOPKLAB_DEVICE void start(Entry bound) const {
+    state = {.bound = bound, .reaching = elements.length, .missing = winners};
+    if (TRACED) settings.trace[number] = TraceRecord::of(bound, elements.codec, elements.length);
+  }
 
   TOPKLAB_DEVICE Entry* buffer(Place place) const {
     return place == SURVIVORS ? settings.survivors + number * settings.capacity
@@ -87,9 +99,11 @@ struct Job {
 // Strided rows share their sectors, so their blocks for one part run side by side.
 TOPKLAB_DEVICE Job begin(const Tensors& tensors, const Layout& layout, const Settings& settings) {
   const u32 across = STRIDED ? layout.rows : settings.parts, fast = blockIdx.x % across, slow = blockIdx.x / across;
+  // Never true. It brings each line of the parameters into the constant cache while the kernel before is still running.
+  if (!tensors.input | !layout.k | !settings.states) __trap();
   await_previous_kernel();
   admit_next_kernel();
-  return Job(tensors, layout, settings, STRIDED ? fast : slow, STRIDED ? slow : fast);
+  return Job::of(tensors, layout, settings, STRIDED ? fast : slow, STRIDED ? slow : fast);
 }
 
 // A build holds one step of its file, which PLAN_STEP names. `Own` is the file's extension of the settings.

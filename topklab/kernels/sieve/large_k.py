@@ -21,6 +21,7 @@ SELECT_BITS, SORT_BITS = 11, 8  # per digit, as in large_k.cuh and large_k_digit
 _BINS = 1 << SORT_BITS
 _SORT_TILE, _ACROSS_TILE = 12 * _BINS, 1024  # entries per turn of a block
 _TENSORS, _SURVIVORS, _SPARE = range(3)  # Place, in large_k.cuh
+_WIDE_ROW = 16384  # from here on, a block that selects alone has 512 threads
 _FETCHERS = 32  # blocks that prefetch 128 KiB each while the guess is made; the best of 0 to 192 on an H100
 
 
@@ -31,10 +32,11 @@ class _Step(NamedTuple):
 
 
 _STEPS = {
-    "guess": _Step("select", GUESS_THREADS, 2),
-    "filter": _Step("select", 256, 8),
+    "guess": _Step("guess", GUESS_THREADS, 2),
+    "filter": _Step("guess", 256, 8),
     "narrow": _Step("select", 512, 3),
     "gather": _Step("select", 512, 3),
+    "select_alone": _Step("select", 512, 3),
     "count": _Step("digits", _BINS, 6),
     "add_parts": _Step("digits", _BINS, 6),
     "move": _Step("digits", _BINS, 4),
@@ -59,7 +61,9 @@ class _Launches:
         macros: dict[str, int | str] = {"KERNEL": name, "STEP": step, "THREADS": threads}
         macros["BLOCKS"] = blocks * 3 // 4 if entry_bytes(problem) == 16 and blocks > 2 else blocks
         macros["READS_ROW"] = step in ("count", "move") and places[0] == _TENSORS
-        kernel = source(problem, self.traced and step in ("guess", "gather"), f"large_k_{file}", name, **macros)
+        kernel = source(
+            problem, self.traced and step in ("guess", "gather", "select_alone"), f"large_k_{file}", name, **macros
+        )
         settings = (self.plan.capacity, self.room, index_bits(problem), parts, *places, *own)
         grid = ceil_div(problem.rows * problem.k, _ACROSS_TILE) if step == "across" else problem.rows * parts
         self.stages.append(Stage(kernel, grid, threads, "qq" + "I" * (len(settings) - 2), settings, shared))
@@ -69,17 +73,35 @@ class _Launches:
         """The last step's target: the outputs, or where `across` will find the winners."""
         return _TENSORS if self.problem.out_strides.axis == 1 else free
 
-    def select(self, step: str, parts: int, target: int = _TENSORS, digit: int = 0, shared: int = 0) -> None:
-        self.add(step, parts, (_TENSORS, target), (self.plan.sample_every, self.plan.sample_rank, digit), shared)
-
-    def narrow(self) -> None:
-        """Enough digits to leave `room` entries of any row. A sort of one pass needs no room."""
-        problem = self.problem
-        if self.room >= problem.n or (self.sorts_row and self.key_bits <= SORT_BITS):
-            return
+    def select(self, target: int | None) -> None:
+        """Leave at most `room` entries above the threshold, and gather them into the target if there is one."""
+        problem, plan = self.problem, self.plan
         spared_bits = (self.room - problem.k + 1).bit_length() - 1
-        for digit in range(ceil_div(self.key_bits + index_bits(problem) - spared_bits, SELECT_BITS)):
-            self.select("narrow", self.plan.select_parts, digit=digit)
+        digits = ceil_div(self.key_bits + index_bits(problem) - spared_bits, SELECT_BITS)
+        if self.room >= problem.n or (self.sorts_row and self.key_bits <= SORT_BITS):  # one pass needs no room
+            digits = 0
+        alone = plan.select_parts == 1 and digits > 0
+        self.table = 0 if alone or not digits else 1 << SELECT_BITS
+        if plan.sample_every or not alone:
+            self.guess()
+        places, flags = (_TENSORS, target or _TENSORS), (plan.sample_every > 0, target is not None)
+        if alone:
+            if problem.n < _WIDE_ROW:
+                self.steps["select_alone"] = _Step("select", 256, 6)
+            return self.add("select_alone", 1, places, (0, *flags))
+        for digit in range(digits):
+            self.add("narrow", plan.select_parts, places, (digit, *flags))
+        if target is not None:
+            self.add("gather", plan.select_parts, places, (0, *flags))
+
+    def guess(self) -> None:
+        problem, plan, places = self.problem, self.plan, (_TENSORS, _TENSORS)
+        own = (plan.sample_every, plan.sample_rank, self.table)
+        if not plan.sample_every:
+            return self.add("guess", 1, places, own)
+        fetchers = _FETCHERS // problem.rows if problem.strides.axis == 1 else 0
+        self.add("guess", 1 + fetchers, places, own, block_bytes(problem, GUESS_THREADS, GUESS_THREADS))
+        self.add("filter", plan.parts, places, own)
 
     def sort_by_buckets(self, buckets: Buckets) -> int:
         self.steps["deal"] = self.steps["rank_buckets"] = _Step("buckets", buckets.threads, 1024 // buckets.threads)
@@ -87,7 +109,7 @@ class _Launches:
         target, shared = self.final(_SURVIVORS), shared_bytes(self.problem, buckets)
         self.add("deal", buckets.tiles, (_SURVIVORS, _SPARE), own, shared)
         self.add("rank_buckets", buckets.most, (_SPARE, target), own, shared)
-        self.table = (buckets.most + 1) * buckets.tiles
+        self.table = max(self.table, (buckets.most + 1) * buckets.tiles)
         return target
 
     def sort_by_digits(self, place: int) -> int:
@@ -109,30 +131,23 @@ class _Launches:
 
 def program(problem: Problem, plan: LargeK, traced: bool) -> Program:
     launches = _Launches(problem, plan, traced)
-    fetchers = _FETCHERS // problem.rows if plan.sample_every and problem.strides.axis == 1 else 0
-    launches.select(
-        "guess", 1 + fetchers, shared=block_bytes(problem, GUESS_THREADS, GUESS_THREADS) if plan.sample_every else 0
-    )
-    if plan.sample_every:
-        launches.select("filter", plan.parts)
-    launches.narrow()
     if plan.buckets:
-        launches.select("gather", plan.select_parts, _SURVIVORS)
+        launches.select(_SURVIVORS)
         winners = launches.sort_by_buckets(plan.buckets)
     elif launches.sorts_row:
+        launches.select(None)
         winners = launches.sort_by_digits(_TENSORS)
     elif problem.sorted:
-        launches.select("gather", plan.select_parts, _SPARE)
+        launches.select(_SPARE)
         winners = launches.sort_by_digits(_SPARE)
     else:
-        winners = launches.final(_SPARE)
-        launches.select("gather", plan.select_parts, winners)
+        launches.select(winners := launches.final(_SPARE))
     if winners != _TENSORS:
         launches.add("across", 1, (winners, _TENSORS), ())
 
     entry = entry_bytes(problem)
     per_row = (
-        ((1 << SELECT_BITS) + 16) * entry // 2,
+        8 * entry,
         plan.capacity * entry * (_SURVIVORS in launches.places),
         launches.room * entry * (_SPARE in launches.places),
         launches.table * entry // 2,

@@ -15,7 +15,7 @@ TOPKLAB_DEVICE void for_slots(const Tensors& tensors, const Layout& layout, cons
   for (int j = 0; j < EACH; ++j) {
     const u32 slot = u32(first - first_rank * rows) + j * THREADS + threadIdx.x;
     if (const u64 rank = first_rank + slot / rows; rank < layout.k)
-      body(j, Job(tensors, layout, settings, slot % rows, 0), rank);
+      body(j, Job::of(tensors, layout, settings, slot % rows, 0), rank);
   }
 }
 

@@ -14,6 +14,7 @@ from topklab.kernels.sieve.shapes import (
     GUESS_THREADS,
     MOST_PART,
     SAMPLES_PER_BUCKET,
+    SECTOR_BYTES,
     Buckets,
     LargeK,
     entry_bytes,
@@ -29,7 +30,8 @@ def plan(problem: Problem, device: Device) -> LargeK:
     # A survivor costs the filter as much as some tens of elements cost a pass of radix select, and wider keys take
     # more passes. A small input is cheaper to read again than to sample.
     small = problem.rows * problem.n < device.sms * _FEW_ENTRIES and size < 8
-    guess = None if small else _guess(problem, problem.n // {1: 16, 2: 8, 4: 8, 8: 3}[size])
+    far_apart = size * problem.strides.axis >= SECTOR_BYTES  # then every pass costs a sector per element
+    guess = None if small else _guess(problem, problem.n // (3 if far_apart else {1: 16, 2: 8, 4: 8, 8: 3}[size]))
     few = problem.rows * (guess.capacity if guess else problem.k) <= device.sms * _FEW_ENTRIES
     if not problem.sorted:
         by_buckets = bool(guess) and few
@@ -83,9 +85,14 @@ def _with_digits(problem: Problem, device: Device, guess: Guess | None) -> Large
 
 
 def _with_buckets(problem: Problem, device: Device, guess: Guess | None) -> LargeK | None:
-    for threads in (512, 1024):
+    """The mean bucket is 5/16 of what a block holds: see SAMPLES_PER_BUCKET in large_k_buckets.cu."""
+    # While SMs stand idle, a larger block with the smaller one's buckets ends sooner.
+    idle = problem.rows * problem.k * entry_bytes(problem) <= device.sms * 8192 and problem.k > 16384
+    # Every block ranks the whole sample, so past 2^19 or so entries the radix sort is quicker.
+    shapes = [(1024, 2)] * idle + [(512, 5)] + [(1024, 5)] * (entry_bytes(problem) == 16)
+    for threads, sixteenths in shapes:
         fits = most_capacity(problem, threads)
-        size = fits * 5 // 16  # see SAMPLES_PER_BUCKET in large_k_buckets.cu
+        size = fits * sixteenths // 16
         capacity = _capacity(problem, guess, min(_affordable(problem) * 15 // 32, fits // SAMPLES_PER_BUCKET * size))
         buckets = buckets_of(problem, device, capacity, threads, size)
         holds_all = (guess.capacity if guess else problem.k) <= capacity <= fits // SAMPLES_PER_BUCKET * size

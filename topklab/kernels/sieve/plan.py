@@ -13,6 +13,7 @@ from topklab.kernels.sieve import large_k_plan
 from topklab.kernels.sieve.sampling import cheapest_guess
 from topklab.kernels.sieve.shapes import (
     MOST_PART,
+    SECTOR_BYTES,
     WARP,
     Columns,
     HeldRows,
@@ -29,7 +30,6 @@ from topklab.kernels.sieve.shapes import (
 )
 
 RESIDENT_THREADS = 1024  # per SM, at the 64 registers that the kernels are held to
-SECTOR_BYTES = 32  # the least that a load fetches
 BLOCK_SIZES = (32, 64, 128, 256, 512, 1024)
 
 

@@ -6,6 +6,7 @@ from topklab.core.integers import ceil_div
 from topklab.core.problem import Problem
 
 WARP = 32
+SECTOR_BYTES = 32  # the least that a load fetches
 MOST_PART = 1 << 30  # positions within a part are 32-bit
 MOST_DEALT = 1 << 22  # positions in a sample of survivors have 10 bits of fraction
 GUESS_THREADS = 512  # of the block that samples a row for LargeK

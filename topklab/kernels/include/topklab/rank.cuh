@@ -54,6 +54,7 @@ class Ranking {
     }
     for_places(lesser(count, to + CROWD), [&](u32 i) {
       const Entry entry = scratch.grouped[i];
+      if (i + CROWD <= from) return emit(i, entry);  // a group that reaches `from` is not crowded
       const Group group = any_crowded ? Group{scratch.groups[i]} : group_in(slices.bucket(entry));
       const u32 rank = group.meets(from, to) ? rank_in(group, entry, scratch) : i;
       if (rank < to) emit(rank, entry);
