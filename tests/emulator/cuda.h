@@ -68,7 +68,6 @@ inline int __syncthreads_count(int vote) {
 inline int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
 inline void __syncthreads() { __syncthreads_count(0); }
 inline void __threadfence() {}
-inline void __trap() { abort(); }
 
 template <typename T> T __shfl_xor_sync(unsigned, T x, int mask, int = 32) { return emulator::from_lane(x, threadIdx.x % 32 ^ mask); }
 template <typename T> T __shfl_sync(unsigned, T x, unsigned from, unsigned width = 32) { return emulator::from_lane(x, threadIdx.x % 32 / width * width + from % width); }

@@ -8,6 +8,7 @@ from topklab.kernels.sieve.shapes import (
     GUESS_THREADS,
     MOST_PART,
     WARP,
+    WIDE_ROW,
     Buckets,
     LargeK,
     block_bytes,
@@ -21,7 +22,6 @@ SELECT_BITS, SORT_BITS = 11, 8  # per digit, as in large_k.cuh and large_k_digit
 _BINS = 1 << SORT_BITS
 _SORT_TILE, _ACROSS_TILE = 12 * _BINS, 1024  # entries per turn of a block
 _TENSORS, _SURVIVORS, _SPARE = range(3)  # Place, in large_k.cuh
-_WIDE_ROW = 16384  # from here on, a block that selects alone has 512 threads
 _FETCHERS = 32  # blocks that prefetch 128 KiB each while the guess is made; the best of 0 to 192 on an H100
 
 
@@ -64,7 +64,18 @@ class _Launches:
         kernel = source(
             problem, self.traced and step in ("guess", "gather", "select_alone"), f"large_k_{file}", name, **macros
         )
-        settings = (self.plan.capacity, self.room, index_bits(problem), parts, *places, *own)
+        after_guess = self.plan.sample_every and self.stages and self.stages[-1].source.label == "large_k_narrow"
+        stands_by = bool(after_guess and self.plan.buckets and not self.traced and step in ("narrow", "gather"))
+        settings = (
+            self.plan.capacity,
+            self.room,
+            index_bits(problem),
+            self.plan.sample_every > 0,
+            parts,
+            *places,
+            stands_by,
+            *own,
+        )
         grid = ceil_div(problem.rows * problem.k, _ACROSS_TILE) if step == "across" else problem.rows * parts
         self.stages.append(Stage(kernel, grid, threads, "qq" + "I" * (len(settings) - 2), settings, shared))
         self.places.update(places)
@@ -84,15 +95,15 @@ class _Launches:
         self.table = 0 if alone or not digits else 1 << SELECT_BITS
         if plan.sample_every or not alone:
             self.guess()
-        places, flags = (_TENSORS, target or _TENSORS), (plan.sample_every > 0, target is not None)
+        places, gathers = (_TENSORS, target or _TENSORS), target is not None
         if alone:
-            if problem.n < _WIDE_ROW:
+            if problem.n <= WIDE_ROW:
                 self.steps["select_alone"] = _Step("select", 256, 6)
-            return self.add("select_alone", 1, places, (0, *flags))
+            return self.add("select_alone", 1, places, (0, gathers))
         for digit in range(digits):
-            self.add("narrow", plan.select_parts, places, (digit, *flags))
+            self.add("narrow", plan.select_parts, places, (digit, gathers))
         if target is not None:
-            self.add("gather", plan.select_parts, places, (0, *flags))
+            self.add("gather", plan.select_parts, places, (0, gathers))
 
     def guess(self) -> None:
         problem, plan, places = self.problem, self.plan, (_TENSORS, _TENSORS)

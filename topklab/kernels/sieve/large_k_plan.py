@@ -15,6 +15,7 @@ from topklab.kernels.sieve.shapes import (
     MOST_PART,
     SAMPLES_PER_BUCKET,
     SECTOR_BYTES,
+    WIDE_ROW,
     Buckets,
     LargeK,
     entry_bytes,
@@ -31,7 +32,11 @@ def plan(problem: Problem, device: Device) -> LargeK:
     # more passes. A small input is cheaper to read again than to sample.
     small = problem.rows * problem.n < device.sms * _FEW_ENTRIES and size < 8
     far_apart = size * problem.strides.axis >= SECTOR_BYTES  # then every pass costs a sector per element
-    guess = None if small else _guess(problem, problem.n // (3 if far_apart else {1: 16, 2: 8, 4: 8, 8: 3}[size]))
+    guess = (
+        None
+        if small or selects_sooner(problem, device)
+        else _guess(problem, problem.n // (3 if far_apart else {1: 16, 2: 8, 4: 8, 8: 3}[size]))
+    )
     few = problem.rows * (guess.capacity if guess else problem.k) <= device.sms * _FEW_ENTRIES
     if not problem.sorted:
         by_buckets = bool(guess) and few
@@ -42,6 +47,14 @@ def plan(problem: Problem, device: Device) -> LargeK:
     if problem.sorted and guess:  # survivors are not in index order, so their indices' digits take passes too
         guess = _guess(problem, problem.n // (6 if size == 8 else 16))
     return _with_digits(problem, device, guess)
+
+
+def selects_sooner(problem: Problem, device: Device) -> bool:
+    """Whether a radix select by one block per row beats ranking on chip, though that could take the problem."""
+    size = problem.dtype.itemsize
+    share = 2 if problem.strides.axis != 1 else 8 if size == 1 else 4
+    many_winners = problem.k >= (1000 if size in (2, 4) else 600) and problem.k * share >= problem.n
+    return many_winners and not problem.sorted and problem.n <= WIDE_ROW and problem.rows >= 2 * device.sms
 
 
 def candidates(problem: Problem, device: Device) -> Iterator[LargeK]:
@@ -68,7 +81,10 @@ def _parts(problem: Problem, blocks: int, length: int) -> int:
 def _selection(problem: Problem, device: Device, guess: Guess | None, capacity: int, buckets: Buckets | None) -> LargeK:
     parts = _parts(problem, device.sms * device.threads_per_sm // 256, problem.n)
     if guess is None:
-        return LargeK(parts, _parts(problem, 3 * device.sms, problem.n), capacity, 0, 0, buckets)
+        select_parts = _parts(problem, 3 * device.sms, problem.n) if problem.n > WIDE_ROW else 1
+        # Where the rows do not divide the SMs evenly, shorter parts even out the work.
+        short = min(12 * device.sms // problem.rows, problem.n >> 15)
+        return LargeK(max(parts, 2 * short), max(select_parts, short), capacity, 0, 0, buckets)
     # Blocks that find nothing to do still take time to start, so there are few, unless the survivors are many.
     select_parts = max(_parts(problem, 3 * device.sms, capacity), _parts(problem, device.sms, problem.n))
     return LargeK(parts, select_parts, capacity, guess.every, guess.rank, buckets)

@@ -3,6 +3,7 @@
 Constants were tuned on an H100, over fp32 and bf16 rows of 2^7 to 2^28 normal values.
 """
 
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -34,6 +35,8 @@ BLOCK_SIZES = (32, 64, 128, 256, 512, 1024)
 
 
 def plan(problem: Problem, device: Device) -> Plan:
+    if large_k_plan.selects_sooner(problem, device):
+        return large_k_plan.plan(problem, device)
     chosen = _columns(problem, device) or _short(problem, device) or _held(problem, device) or _long(problem, device)
     return chosen or large_k_plan.plan(problem, device)
 
@@ -54,6 +57,7 @@ def candidates(problem: Problem, device: Device) -> Iterator[Plan]:
                     yield LongRows(other_sieve, parts, merge)
         case LargeK():
             yield from large_k_plan.candidates(problem, device)
+            yield from filter(None, [_long(problem, device)])
         case Columns():
             yield from (Columns(warps, chosen.parts, chosen.merge) for warps in (chosen.warps // 2, chosen.warps * 2))
 
@@ -127,6 +131,8 @@ def _long(problem: Problem, device: Device) -> LongRows | None:
     # 40% of the SMs can use all the bandwidth, but strided rows keep them all busy with sectors. A second launch
     # costs as much as one SM's reading 256 KiB.
     enough = device.sms * (0.4 if problem.strides.axis == 1 else 0.8)
+    if whole and (evened := _evened_out(problem, device, whole)):
+        return evened
     if whole and row_bytes / whole.cluster < problem.rows * row_bytes / enough + (256 << 10):
         return LongRows(whole)
     parts = _affordable_parts(problem, max(min(device.sms // problem.rows, row_bytes >> 17), problem.n >> 22))
@@ -135,6 +141,16 @@ def _long(problem: Problem, device: Device) -> LongRows | None:
     if sieve and merge:
         return LongRows(sieve, parts, merge)
     return LongRows(whole) if whole else None
+
+
+def _evened_out(problem: Problem, device: Device, whole: Sieve) -> LongRows | None:
+    """Long rows that fill most of the GPU once end at different times. Two waves of parts end together."""
+    filled = problem.rows * whole.threads / (device.sms * RESIDENT_THREADS)
+    if whole.cluster > 1 or not 0.6 < filled < 0.9 or problem.n * problem.dtype.itemsize < 3 << 20 or problem.k > 128:
+        return None
+    parts = _affordable_parts(problem, max(5, 4 * device.sms // problem.rows))
+    sieve, merge = _sieve(problem, device, part_length(problem.n, parts), 512, 1), _merge(problem, device, parts)
+    return LongRows(sieve, parts, merge) if sieve and merge else None
 
 
 def _affordable_parts(problem: Problem, wanted: int) -> int:
@@ -178,9 +194,16 @@ def sieve_of(problem: Problem, device: Device, length: int, threads: int, cluste
     if everything and length <= max(3 * problem.k, 2 * threads):
         return everything
     # A cluster shares the read but not the ranking, so its survivors cost more.
-    guess = cheapest_guess(length, problem.k, threads, most, length / 3, 4 if cluster == 1 else 16)
+    guess_within = functools.partial(
+        cheapest_guess, length, problem.k, threads, most_samples=length / 3, survivor_cost=4 if cluster == 1 else 16
+    )
+    # Loads in flight need lines of the L1 cache. A small k has the choice, and leaves it 64 KiB of an SM's memory.
+    spared = (device.shared_per_sm - (64 << 10)) * threads // RESIDENT_THREADS - block_bytes(problem, threads, 0) - 1024
+    guess = (
+        problem.k <= 128 and threads >= 512 and guess_within(min(most, spared // entry_bytes(problem)))
+    ) or guess_within(most)
     if guess is None:
         return everything
     # Room beyond the guess's needs helps on lumpy data, but all shared memory is taken from the L1 cache.
-    capacity = min(most, max(guess.capacity, 4 * threads))
+    capacity = min(most, max(guess.capacity, 32 * threads // entry_bytes(problem)))
     return Sieve(threads, capacity, guess.every, guess.rank, cluster)

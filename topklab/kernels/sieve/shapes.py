@@ -8,6 +8,7 @@ from topklab.core.problem import Problem
 WARP = 32
 SECTOR_BYTES = 32  # the least that a load fetches
 MOST_PART = 1 << 30  # positions within a part are 32-bit
+WIDE_ROW = 16384  # up to here, one small block selects from a row as quickly as several
 MOST_DEALT = 1 << 22  # positions in a sample of survivors have 10 bits of fraction
 GUESS_THREADS = 512  # of the block that samples a row for LargeK
 SAMPLES_PER_BUCKET = 8  # as in large_k_buckets.cu
