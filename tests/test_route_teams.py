@@ -1,5 +1,6 @@
 """route's CUDA C++ kernels, emulated and on a GPU, on each way in which a team can share a row."""
 
+import dataclasses
 import itertools
 import math
 
@@ -11,6 +12,7 @@ from tests.emulator import emulated
 from tests.inputs import KINDS, make
 from tests.routing_reference import bitmatrix_of, reference
 from tests.test_route import DEEPSEEK, assert_routes, kernels_for_cpu_tensors
+from topklab.api import route_eager
 from topklab.core.device import A100, H100
 from topklab.core.keys import bits_of
 from topklab.kernels.routing import launch
@@ -19,6 +21,7 @@ from topklab.kernels.routing.plan import TeamPlan, plan_teams
 from topklab.kernels.variant import Refusal
 from topklab.runtime.cache import compiled
 
+ONE_SM = dataclasses.replace(H100, sms=1)
 # Without a bias, or with one that is added to the bare logits, the choice is exact on any data.
 EXACT = {
     "pairs": (128, 4, torch.bfloat16, {}),
@@ -33,7 +36,10 @@ EXACT = {
 
 
 @pytest.fixture(params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
-def where(request):
+def where(request, monkeypatch):
+    """Planned for a GPU of one SM, so that blocks loop even over a small batch."""
+    monkeypatch.setattr(route_eager, "device_of", lambda _: ONE_SM)
+    monkeypatch.setattr(route_eager, "_plan", route_eager._plan.__wrapped__)
     if request.param == "gpu":
         yield "cuda"
     else:
@@ -48,7 +54,7 @@ def test_teams_choose_as_a_stable_sort_on_any_data(where, name):
         options = options | {"bias": make("few_values", (experts,), options["bias"], seed=1).to(where)}
     router = Router(experts, k, dtype, groups=options.get("groups", 1), top_groups=options.get("top_groups", 1))
     assert isinstance(plan_teams(router, H100), TeamPlan)
-    x = torch.cat([make(kind, (200 if where == "cuda" else 9, experts), dtype) for kind in KINDS])
+    x = torch.cat([make(kind, (200 if where == "cuda" else 15, experts), dtype) for kind in KINDS])
     for infinities, nans in itertools.product((0, k - 1, k + 1), repeat=2):  # the cut among each, and between them
         row = make("normal", (1, experts), dtype)
         places = torch.randperm(experts, generator=torch.Generator().manual_seed(nans))
@@ -66,14 +72,14 @@ def test_teams_choose_as_a_stable_sort_on_any_data(where, name):
 @pytest.mark.sanitize
 @pytest.mark.parametrize("on_device", [False, True])
 def test_teams_leave_later_rows_and_clear_the_counts(where, on_device):
-    x = torch.cat([make(kind, (20, 256)) for kind in ("normal", "equal")]).to(where)
+    x = torch.cat([make(kind, (70, 256)) for kind in ("normal", "equal")]).to(where)
     bias, router = torch.zeros(256, device=where), Router(256, 8, torch.float32, "sigmoid", 8, 4, True)
-    shapes = ((40, 8), x.dtype), ((40, 8), torch.int64), ((40, 8), torch.int32), ((256,), torch.int32)
+    shapes = ((140, 8), x.dtype), ((140, 8), torch.int64), ((140, 8), torch.int32), ((256,), torch.int32)
     out = Routing(*(x.new_full(shape, -7, dtype=dtype) for shape, dtype in shapes))
-    n_rows = torch.tensor(29, dtype=torch.int32, device=where) if on_device else 29
-    launch.forward(router, plan_teams(router, H100), Batch(x, bias, n_rows=n_rows), out)
-    assert torch.equal(out.indices[:29], reference(x[:29], 8, **DEEPSEEK | {"bias": bias})[1])
-    assert out.counts.sum() == 29 * 8 and all((t[29:] == -7).all() for t in out[:3])
+    n_rows = torch.tensor(109, dtype=torch.int32, device=where) if on_device else 109
+    launch.forward(router, plan_teams(router, ONE_SM), Batch(x, bias, n_rows=n_rows), out)
+    assert torch.equal(out.indices[:109], reference(x[:109], 8, **DEEPSEEK | {"bias": bias})[1])
+    assert out.counts.sum() == 109 * 8 and all((t[109:] == -7).all() for t in out[:3])
 
 
 def test_teams_give_a_row_the_same_bits_in_any_batch_and_layout(where):

@@ -9,7 +9,7 @@ from topklab.api.route_twin import route_in_torch
 from topklab.core.device import device_of
 from topklab.kernels.routing import launch
 from topklab.kernels.routing.layer import Batch, Router, Routing
-from topklab.kernels.routing.plan import TeamPlan, plan_teams
+from topklab.kernels.routing.plan import MOST_ROWS, TeamPlan, plan_teams
 from topklab.kernels.streaming import route_launch
 from topklab.kernels.streaming.route_plan import RoutePlan, plan_route
 
@@ -26,14 +26,17 @@ def run(router: Router, batch: Batch, counts: bool) -> Routing:
 
 
 def fused_plan(router: Router, batch: Batch) -> Plan | None:
-    return _plan(router, batch.given is None, batch.logits.device) if _runs_kernels(batch.logits) else None
+    logits = batch.logits
+    if not _runs_kernels(logits):
+        return None
+    return _plan(router, batch.given is None and logits.shape[0] <= MOST_ROWS, logits.device)
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(router: Router, chooses: bool, where: torch.device) -> Plan | None:
+def _plan(router: Router, suits_teams: bool, where: torch.device) -> Plan | None:
     """Triton's kernels take all that the team kernel does, so the backward pass serves both."""
     plan = plan_teams(router, device_of(where))
-    if chooses and isinstance(plan, TeamPlan):
+    if suits_teams and isinstance(plan, TeamPlan):
         return plan
     tiles = plan_route(router)
     return tiles if isinstance(tiles, RoutePlan) else None

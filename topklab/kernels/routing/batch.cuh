@@ -13,14 +13,19 @@ struct Batch {
   u32* bitmatrix;
   u32* counts;             // null unless they are asked for
   i64 row_stride, stride;  // of the logits; all else is dense
-  i64 n_rows;
-  double scale;
+  int n_rows;
+  float scale;
+  bool in_vectors;   // each row is dense, and aligned to a load
   bool wide_n_rows;  // the count on the device is an int64, not an int32
 
-  // Not positive if there are none.
-  TOPKLAB_DEVICE i64 live_rows() const {
+  // The first read of a parameter misses the constant cache. This takes the misses while the previous kernel still
+  // runs, by a test that never holds.
+  TOPKLAB_DEVICE bool is_impossible() const { return (i64(logits) | n_rows) < 0; }
+
+  TOPKLAB_DEVICE u32 live_rows() const {
     if (!device_n_rows) return n_rows;
-    return lesser(wide_n_rows ? *(const i64*)device_n_rows : *(const int*)device_n_rows, n_rows);
+    const i64 count = wide_n_rows ? *(const i64*)device_n_rows : *(const int*)device_n_rows;
+    return lesser(greater(count, i64(0)), i64(n_rows));
   }
 };
 

@@ -12,7 +12,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) count_tokens(const Batch b
   __syncthreads();
   await_previous_kernel();
   admit_next_kernel();
-  const i64 first = i64(blockIdx.x) * THREADS * EACH + threadIdx.x, end = greater(batch.live_rows(), i64(0)) * k;
+  const i64 first = i64(blockIdx.x) * THREADS * EACH + threadIdx.x, end = i64(batch.live_rows()) * k;
   int held[EACH];
 #pragma unroll
   for (int i = 0; i < EACH; ++i) held[i] = first + i * THREADS < end ? batch.indices[first + i * THREADS] : -1;

@@ -14,6 +14,15 @@ TOPKLAB_DEVICE float rough_reciprocal(float x) {
 #endif
 }
 
+// x within 0 to 1, and 0 for NaN. It folds into the instruction before it.
+TOPKLAB_DEVICE float saturated(float x) {
+#ifdef __CUDA_ARCH__
+  return __saturatef(x);
+#else
+  return x > 0 ? lesser(x, 1.f) : 0;
+#endif
+}
+
 // e^x in two instructions, where expf takes eight. The error grows with |x|.
 TOPKLAB_DEVICE float rough_exp(float x) {
 #ifdef __CUDA_ARCH__
@@ -22,6 +31,18 @@ TOPKLAB_DEVICE float rough_exp(float x) {
 #else
   return expf(x);
 #endif
+}
+
+// Of the four 16-bit floats in two pairs, each that has its sign bit set takes its byte of `weights` off `sum`.
+TOPKLAB_DEVICE u32 subtract_for_signs(u32 first_pair, u32 second_pair, u32 weights, u32 sum) {
+#ifdef __CUDA_ARCH__
+  asm("prmt.b32 %0, %0, %1, 0xfdb9;" : "+r"(first_pair) : "r"(second_pair));
+  asm("dp4a.s32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(first_pair), "r"(weights));
+#else
+  for (int i = 0; i < 4; ++i)
+    sum -= ((i < 2 ? first_pair : second_pair) >> (i % 2 * 16 + 15) & 1) * u8(weights >> 8 * i);
+#endif
+  return sum;
 }
 
 // The bits of x, rounded to the nearest in a format of 32 or 16 bits.

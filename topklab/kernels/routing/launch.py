@@ -5,16 +5,16 @@ from pathlib import Path
 
 import torch
 
-from topklab.core.integers import ceil_div
+from topklab.core.integers import ceil_div, clamp
 from topklab.core.keys import dtype_name
 from topklab.core.problem import address
 from topklab.kernels.routing.layer import RENORMALIZE_EPSILON, Batch, Router, Routing
-from topklab.kernels.routing.plan import MOST_EXPERTS, TeamPlan
+from topklab.kernels.routing.plan import MOST_EXPERTS, MOST_ROWS, TeamPlan
 from topklab.runtime.launcher import Launch
 from topklab.runtime.nvrtc import CudaSource
 
 _HERE = Path(__file__).parent
-_BATCH = "PPPPPPPqqqd?"  # batch.cuh
+_BATCH = "PPPPPPPqqif??"  # batch.cuh
 _COUNT_THREADS, _COUNT_EACH = 256, 8
 
 COUNT_SOURCE = CudaSource.of(
@@ -42,6 +42,8 @@ def route_source(router: Router, plan: TeamPlan, bias_dtype: torch.dtype | None)
         LAYER_BIASED=bias_dtype is not None,
         LAYER_RENORMALIZE=router.renormalize,
         PLAN_THREADS=plan.threads,
+        PLAN_RESIDENT=plan.resident,
+        PLAN_LOOPS=plan.most_blocks is not None,
         PLAN_TEAM=plan.team,
         PLAN_EACH=plan.each,
         PLAN_WIDTH=plan.width,
@@ -63,20 +65,25 @@ def forward(router: Router, plan: TeamPlan, batch: Batch, out: Routing) -> None:
     """Choose the experts, and fill the live rows of `out`, which is dense."""
     logits, bias, (n_rows, device_n_rows) = batch.logits, batch.bias, batch.row_counts()
     gpu, (weights, indices, bitmatrix, counts) = logits.get_device(), out
+    first, (row_stride, stride) = address(logits), logits.stride()
     packed = (
-        address(logits),
+        first,
         0 if bias is None else address(bias),
         0 if device_n_rows is None else address(device_n_rows),
         weights.data_ptr(),
         indices.data_ptr(),
         bitmatrix.data_ptr(),
         0 if counts is None else counts.data_ptr(),
-        *logits.stride(),
+        row_stride,
+        stride,
         n_rows,
         batch.scale,
+        stride == 1 and (first // router.dtype.itemsize | row_stride) % plan.width == 0,
         device_n_rows is not None and device_n_rows.dtype == torch.int64,
     )
-    blocks = max(ceil_div(n_rows, plan.rows), 1)  # with no rows, there are still counts to clear
+    blocks = clamp(
+        ceil_div(n_rows, plan.rows), 1, plan.most_blocks or MOST_ROWS
+    )  # with no rows, there are still counts to clear
     _route(router, plan, None if bias is None else bias.dtype, blocks, gpu)(*packed)
     if counts is not None and n_rows:
         _count(ceil_div(n_rows * router.k, _COUNT_THREADS * _COUNT_EACH), gpu)(*packed, router.experts, router.k)

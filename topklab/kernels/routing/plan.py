@@ -15,6 +15,10 @@ _WARP = 32
 _MOST_EACH = 32  # a lane's winners are the bits of one word
 _MOST_K = 32  # a lane's k best stay in its registers
 MOST_EXPERTS = _WARP * _MOST_EACH
+MOST_ROWS = 2**30  # the kernels count rows in 32 bits
+# Blocks per SM, on an H100 at 16384 rows. Looping, which takes about 110 registers, saves 3% on DeepSeek-V3's layer in
+# fp32; on ungrouped and 16-bit layers it costs as much or more. Otherwise 64 registers serve, up to k = 16.
+_RESIDENT, _RESIDENT_WITH_MORE_REGISTERS = 8, 4
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class TeamPlan:
     team: int
     each: int
     width: int
+    resident: int  # blocks that an SM must hold, which caps the registers
+    most_blocks: int | None  # if given, blocks loop over the rows, and load the next while they choose
     threads: int = 128
 
     @property
@@ -52,4 +58,6 @@ def plan_teams(router: Router, device: Device) -> TeamPlan | Refusal:
     team = next_power_of_two(router.groups) * lanes
     if team > _WARP:
         return Refusal(f"a row would take {team} lanes, and a warp has {_WARP}")
-    return TeamPlan(team, each, math.gcd(width, each))
+    loops = router.dtype == torch.float32 and router.groups > 1
+    resident = _RESIDENT_WITH_MORE_REGISTERS if loops or router.k > 16 else _RESIDENT
+    return TeamPlan(team, each, math.gcd(width, each), resident, resident * device.sms if loops else None)

@@ -1,8 +1,8 @@
 // Expert routing: a team of lanes takes a row, and a warp takes several rows.
 //
 // An expert's merit is what it is ranked by: its score plus its bias, or without a bias its logit. The team loads its
-// row in coalesced vectors and leaves the merits in shared memory. From there each member takes a run of neighbours,
-// so that a group lies within few lanes, and the winners come out ascending without being sorted.
+// row in coalesced vectors and leaves the scores, or the logits, in shared memory. From there each member takes a run
+// of neighbours, so that a group lies within few lanes, and the winners come out ascending without being sorted.
 #include "batch.cuh"
 #include "scores.cuh"
 #include "selection.cuh"
@@ -15,9 +15,10 @@ constexpr int EXPERTS = LAYER_EXPERTS, K = LAYER_K, GROUPS = LAYER_GROUPS, TOP_G
 constexpr Scores SCORES = Scores::LAYER_SCORES;
 constexpr bool BIASED = LAYER_BIASED, RENORMALIZE = LAYER_RENORMALIZE;
 constexpr int THREADS = PLAN_THREADS;
-constexpr int TEAM = PLAN_TEAM;    // lanes per row
-constexpr int EACH = PLAN_EACH;    // experts per lane; a group is a whole number of lanes
-constexpr int WIDTH = PLAN_WIDTH;  // logits per load; it divides EACH and EXPERTS
+constexpr bool LOOPS = PLAN_LOOPS;  // the grid may have fewer teams than there are rows
+constexpr int TEAM = PLAN_TEAM;     // lanes per row
+constexpr int EACH = PLAN_EACH;     // experts per lane; a group is a whole number of lanes
+constexpr int WIDTH = PLAN_WIDTH;   // logits per load; it divides EACH and EXPERTS
 
 TOPKLAB_DEVICE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 constexpr int GROUP_SIZE = EXPERTS / GROUPS, LOADS = EACH / WIDTH, WORDS = ceil_div(EXPERTS, 32);
@@ -42,13 +43,18 @@ struct RowMemory {
 };
 
 struct BlockMemory {
-  Merits<READ> merits[THREADS * PITCH];
-  alignas(16) float bias[BIASED ? TEAM * EACH : 1];
+  Merits<READ> staged[THREADS * PITCH];  // merits, but for the bias
+  Merits<READ> bias[BIASED ? TEAM * PITCH : 1];
   RowMemory rows[THREADS / TEAM];
 };
 
 TOPKLAB_DEVICE u32 member() { return threadIdx.x % TEAM; }
 TOPKLAB_DEVICE u32 first_of_load(int load) { return (load * TEAM + member()) * WIDTH; }
+// Where the access that holds an expert lies, among those of its row or of the bias.
+TOPKLAB_DEVICE u32 place_of(u32 expert) { return expert / EACH * PITCH + expert % EACH / READ; }
+TOPKLAB_DEVICE Merit::Bits& entry_of(Merits<READ>* runs, u32 expert) {
+  return ((Merit::Bits*)&runs[place_of(expert)])[expert % READ];
+}
 TOPKLAB_DEVICE Merits<READ> no_merits() { return Merits<READ>::of(Merit::bits(Merit::LOWEST)); }
 
 // Share out the numbers below END among SHARERS neighbouring threads: call body(turn, number) for this thread's.
@@ -70,37 +76,41 @@ class BiasShare {
         [&](int turn, u32 expert) { held[turn] = expert < EXPERTS ? bias[expert] : Bias::bits(Bias::LOWEST); });
   }
   TOPKLAB_DEVICE void publish(BlockMemory& memory) const {
-    for_share<PLACES, THREADS>([&](int turn, u32 expert) { memory.bias[expert] = Bias::value(held[turn]); });
+    for_share<PLACES, THREADS>(
+        [&](int turn, u32 expert) { entry_of(memory.bias, expert) = bit_cast<u32>(float(Bias::value(held[turn]))); });
     if constexpr (BIASED) __syncthreads();
   }
 };
 
-// One row, as a member of its team sees it. Places past the last expert hold -inf: being last, they lose every tie.
-class Row {
+// The steps of routing a row, as a member of its team takes them.
+// Places past the last expert hold -inf: being last, they lose every tie.
+class Team {
   const Batch& batch;
   BlockMemory& block;
   RowMemory& memory;
-  const Logit::Bits* const logits;
-  Softmax softmax;
+  Merits<READ>* const staged;
+  Softmax softmax;  // over the row that was staged last
 
   TOPKLAB_DEVICE float score(float logit) const {
     return SCORES == Scores::sigmoid ? sigmoid(logit) : SCORES == Scores::softmax ? softmax(logit) : logit;
   }
-  TOPKLAB_DEVICE Merits<READ>& merits_from(u32 expert) const {
-    return block.merits[(threadIdx.x - member() + expert / EACH) * PITCH + expert % EACH / READ];
+  TOPKLAB_DEVICE Merits<READ> merits_at(u32 place) const {
+    Merits<READ> merits = staged[place];
+    if constexpr (BIASED) {
+      const Merits<READ> bias = block.bias[place];
+#pragma unroll
+      for (int i = 0; i < READ; ++i) merits.set(i, sum_bits(Merit::value(merits[i]), Merit::value(bias[i])));
+    }
+    return merits;
   }
   TOPKLAB_DEVICE u32 expert_of(u32 candidate) const {
     return GROUPS == 1 ? candidate : memory.group_starts[candidate / GROUP_SIZE] + candidate % GROUP_SIZE;
-  }
-  TOPKLAB_DEVICE float logit_of(u32 expert) const {
-    if constexpr (BIASED) return Logit::value(logits[expert * batch.stride]);
-    else return Merit::value(((const Merit::Bits*)&merits_from(expert))[expert % READ]);
   }
 
   TOPKLAB_DEVICE auto own_run() const {
     auto run = Merits<room_for(EACH / READ)>::of(Merit::bits(Merit::LOWEST));
 #pragma unroll
-    for (int i = 0; i < EACH / READ; ++i) run.set(i * READ, block.merits[threadIdx.x * PITCH + i]);
+    for (int i = 0; i < EACH / READ; ++i) run.set(i * READ, merits_at(member() * PITCH + i));
     return run;
   }
 
@@ -110,37 +120,38 @@ class Row {
 #pragma unroll
     for (int i = 0; i < CANDIDATES_EACH; i += READ) {
       const u32 piece = member() * CANDIDATES_EACH + i / PIECE * PIECE;
-      run.set(i, piece < CANDIDATES ? (&merits_from(expert_of(piece)))[i % PIECE / READ] : no_merits());
+      run.set(i, piece < CANDIDATES ? merits_at(place_of(expert_of(piece)) + i % PIECE / READ) : no_merits());
     }
     return run;
   }
 
-  // The winners' logits become their weights.
+  // What was staged for the winners becomes their weights.
   TOPKLAB_DEVICE void weigh(float (&held)[SLOTS_EACH]) const {
     const Softmax of_winners = SCORES == Scores::topk_softmax ? Softmax::over<TEAM>(held) : Softmax();
     float scores[SLOTS_EACH] = {};
     for_share<K, TEAM>([&](int turn, u32) {
-      scores[turn] = SCORES == Scores::topk_softmax ? of_winners(held[turn]) : score(held[turn]);
+      scores[turn] = SCORES == Scores::topk_softmax ? of_winners(held[turn]) : BIASED ? held[turn] : score(held[turn]);
     });
     const float divisor =
         RENORMALIZE ? team_sum<TEAM, SLOTS_EACH>([&](int i) { return scores[i]; }) + float(EPSILON) : 1;
 #pragma unroll
-    for (int i = 0; i < SLOTS_EACH; ++i) held[i] = scores[i] / divisor * float(batch.scale);
+    for (int i = 0; i < SLOTS_EACH; ++i) held[i] = scores[i] / divisor * batch.scale;
   }
 
  public:
-  TOPKLAB_DEVICE Row(const Batch& batch, BlockMemory& block, i64 number)
+  TOPKLAB_DEVICE Team(const Batch& batch, BlockMemory& block)
       : batch(batch),
         block(block),
         memory(block.rows[threadIdx.x / TEAM]),
-        logits((const Logit::Bits*)batch.logits + number * batch.row_stride) {}
+        staged(block.staged + (threadIdx.x - member()) * PITCH) {}
 
   // Each lane gets the same experts whatever the strides and the alignment, so a softmax always adds in one order.
-  TOPKLAB_DEVICE void load(Loaded (&loaded)[LOADS]) const {
+  TOPKLAB_DEVICE void load(u32 row, Loaded (&loaded)[LOADS]) const {
+    const Logit::Bits* const logits = (const Logit::Bits*)batch.logits + row * batch.row_stride;
     const auto exists = [](int load) { return (load + 1) * TEAM * WIDTH <= EXPERTS || first_of_load(load) < EXPERTS; };
 #pragma unroll
     for (Loaded& vector : loaded) vector = Loaded::of(Logit::bits(Logit::LOWEST));
-    if (batch.stride == 1 && (u64(batch.logits) | batch.row_stride * sizeof(Logit::Bits)) % Loaded::BYTES == 0) {
+    if (batch.in_vectors) {
 #pragma unroll
       for (int j = 0; j < LOADS; ++j)
         if (exists(j)) loaded[j] = Loaded::load(logits + first_of_load(0) + j * TEAM * WIDTH);
@@ -152,23 +163,21 @@ class Row {
     }
   }
 
-  TOPKLAB_DEVICE void rate(const Loaded (&loaded)[LOADS]) {
+  TOPKLAB_DEVICE void stage(const Loaded (&loaded)[LOADS]) {
     float values[EACH];
 #pragma unroll
     for (int i = 0; i < EACH; ++i) values[i] = Logit::value(loaded[i / WIDTH][i % WIDTH]);
     if constexpr (SCORES == Scores::softmax) softmax = Softmax::over<TEAM>(values);
 #pragma unroll
     for (int i = 0; i < EACH; i += READ) {
-      const u32 first = first_of_load(i / WIDTH) + i % WIDTH;
       Merits<READ> merits;
-      if constexpr (sizeof(Merit::Bits) == 2) merits = bit_cast<Merits<READ>>(loaded[i / WIDTH]);
-      else {
-        const auto bias = Merits<READ>::load((const Merit::Bits*)block.bias + (BIASED ? first : 0));
+      if constexpr (sizeof(Merit::Bits) == 2) {
+        merits = bit_cast<Merits<READ>>(loaded[i / WIDTH]);
+      } else {
 #pragma unroll
-        for (int j = 0; j < READ; ++j)
-          merits.set(j, bit_cast<u32>(BIASED ? score(values[i + j]) + Merit::value(bias[j]) : values[i + j]));
+        for (int j = 0; j < READ; ++j) merits.set(j, bit_cast<u32>(BIASED ? score(values[i + j]) : values[i + j]));
       }
-      merits_from(first) = merits;
+      staged[place_of(first_of_load(i / WIDTH) + i % WIDTH)] = merits;
     }
     __syncwarp();
   }
@@ -176,15 +185,17 @@ class Row {
   // A group is chosen if fewer than TOP_GROUPS others come before it.
   TOPKLAB_DEVICE void choose_groups() const {
     constexpr int LANES = GROUPS == 1 ? TEAM : GROUP_SIZE / EACH, COUNTED = BIASED && GROUP_SIZE > 1 ? 2 : 1;
-    const auto leaders = Leaders<Merit, COUNTED>::among<LANES>(own_run());
-    u32 key = Merit::key(leaders[0]), before = 0;
-    if constexpr (COUNTED == 2) key = Merit::key(sum_bits(Merit::value(leaders[0]), Merit::value(leaders[1])));
+    const auto leaders = Leaders<Merit, COUNTED>::of(own_run()).among<LANES>();
+    u32 key = Merit::key(leaders.slots[0]), before = 0;
+    if constexpr (COUNTED == 2)
+      key = Merit::key(sum_bits(Merit::value(leaders.slots[0]), Merit::value(leaders.slots[1])));
     if (member() >= GROUPS * LANES) key = Merit::LOWEST;
 #pragma unroll
     for (int bit = LANES; bit < TEAM; bit *= 2) {
       const u32 to_beat = key - bool(member() & bit);  // where this bit is set, the partners below are earlier groups
 #pragma unroll
-      for (int partner = bit; partner < 2 * bit; partner += LANES) before += shuffle_xor(key, partner) > to_beat;
+      for (int partner = bit; partner < 2 * bit; partner += LANES)
+        before += u64(shuffle_xor(key, partner)) + ~to_beat >> 32;  // the carry of a comparison
     }
     const bool chosen = before < TOP_GROUPS && member() % LANES == 0;
     const u32 earlier = (__ballot_sync(ALL_LANES, chosen) & lanes_below()) >> (lane_id() - member());
@@ -200,43 +211,51 @@ class Row {
     __syncwarp();
   }
 
-  TOPKLAB_DEVICE void write(i64 number, bool live) const {
+  TOPKLAB_DEVICE void write(u32 row, bool live) const {
     float weights[SLOTS_EACH];
 #pragma unroll
     for (float& spare : weights) spare = minus_infinity();
     for_share<K, TEAM>([&](int turn, u32 slot) {
       const u32 expert = expert_of(memory.winners[slot]);
-      weights[turn] = logit_of(expert);
+      weights[turn] = Merit::value(entry_of(staged, expert));
       atomicOr(&memory.words[expert / 32], 1u << expert % 32);
-      if (live) batch.indices[number * K + slot] = expert;
+      if (live) batch.indices[u64(row) * K + slot] = expert;
     });
     __syncwarp();
     if (live)
-      for_share<WORDS, TEAM>([&](int, u32 word) { batch.bitmatrix[number * WORDS + word] = memory.words[word]; });
+      for_share<WORDS, TEAM>([&](int, u32 word) { batch.bitmatrix[u64(row) * WORDS + word] = memory.words[word]; });
     weigh(weights);
-    Logit::Bits* const out = (Logit::Bits*)batch.weights + number * K;
+    Logit::Bits* const out = (Logit::Bits*)batch.weights + u64(row) * K;
     if (live) for_share<K, TEAM>([&](int turn, u32 slot) { out[slot] = rounded<Logit>(weights[turn]); });
   }
 };
 
-// 64 registers a thread, so that an H100 holds 16384 rows of 256 experts at once.
-extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) route(const __grid_constant__ Batch batch) {
+extern "C" __global__ void __launch_bounds__(THREADS, PLAN_RESIDENT) route(const __grid_constant__ Batch batch) {
+  constexpr int ROWS = THREADS / TEAM;
   __shared__ BlockMemory memory;
+  Team team(batch, memory);
+  if (batch.is_impossible()) return;
   await_previous_kernel();
-  admit_next_kernel();
   if (blockIdx.x == 0 && batch.counts)  // for count_tokens: it saves a launch that would only clear memory
     for_share<EXPERTS, THREADS>([&](int, u32 expert) { batch.counts[expert] = 0; });
-  const i64 n_rows = batch.live_rows(), first = i64(blockIdx.x) * (THREADS / TEAM), number = first + threadIdx.x / TEAM;
-  if (first >= n_rows) return;
+  const u32 n_rows = batch.live_rows(), own = threadIdx.x / TEAM;
+  if (blockIdx.x * ROWS >= n_rows) return;
 
   // Teams past the last row repeat it without writing, since the warp's shuffles need them.
-  Row row(batch, memory, lesser(number, n_rows - 1));
-  const BiasShare bias((const Bias::Bits*)batch.bias);
   Loaded loaded[LOADS];
-  row.load(loaded);
+  const auto load = [&](u32 first) { team.load(lesser(first + own, n_rows - 1), loaded); };
+  const BiasShare bias((const Bias::Bits*)batch.bias);
+  load(blockIdx.x * ROWS);
   bias.publish(memory);
-  row.rate(loaded);
-  if constexpr (GROUPS > 1) row.choose_groups();
-  row.choose_experts();
-  row.write(number, number < n_rows);
+  for (u32 first = blockIdx.x * ROWS, next;; first = next) {
+    next = first + gridDim.x * ROWS;
+    const bool last = !LOOPS || next >= n_rows;
+    team.stage(loaded);
+    if (!last) load(next);
+    if constexpr (GROUPS > 1) team.choose_groups();
+    team.choose_experts();
+    if (last) admit_next_kernel();  // any sooner, and its blocks crowd onto the SMs that have room first
+    team.write(first + own, first + own < n_rows);
+    if (last) return;
+  }
 }

@@ -11,10 +11,12 @@ TOPKLAB_DEVICE float minus_infinity() { return float32::value(float32::bits(floa
 
 // torch.sigmoid's bits, so that near ties fall as in torch, except that a denormal is 0. One Newton step rounds the
 // hardware's reciprocal correctly, without the branch of a full division.
+//
+// An infinite divisor turns the step into NaN, which saturates to 0; `estimate` times 0 brings back only a logit's own
+// NaN. Clamping the logit instead would take an instruction that runs at half the rate.
 TOPKLAB_DEVICE float sigmoid(float x) {
-  const float divisor = 1 + expf(-max_or_nan(x, -88));  // finite, or the step would give NaN
-  const float estimate = rough_reciprocal(divisor);
-  return fmaf(estimate, fmaf(-divisor, estimate, 1), estimate);
+  const float divisor = 1 + expf(-x), estimate = rough_reciprocal(divisor);
+  return fmaf(estimate, 0, saturated(fmaf(estimate, fmaf(-divisor, estimate, 1), estimate)));
 }
 
 // Combine the items of all members of a team, in a fixed order. Every member gets the same bits.
@@ -41,7 +43,7 @@ struct Softmax {
   static TOPKLAB_DEVICE Softmax over(const float (&logits)[COUNT]) {
     const float peak =
         over_team<TEAM, COUNT>([&](int i) { return logits[i]; }, [](float a, float b) { return max_or_nan(a, b); });
-    return {peak, 1 / team_sum<TEAM, COUNT>([&](int i) { return rough_exp(logits[i] - peak); })};
+    return {peak, rough_reciprocal(team_sum<TEAM, COUNT>([&](int i) { return rough_exp(logits[i] - peak); }))};
   }
   TOPKLAB_DEVICE float operator()(float logit) const { return expf(logit - peak) * share; }
 };

@@ -1,4 +1,4 @@
-"""The fused routing kernel, and the launch after it that counts tokens per expert.
+"""The forward pass of the layers that kernels/routing refuses, and the launch after it that counts tokens per expert.
 
 A step of the walk is a tile [rows, groups, chunks, lanes * vector]. Triton spreads a load's threads over the contiguous
 axis and then from the first axis on, so `lanes` threads share a row and its groups and chunks stay in their registers.
