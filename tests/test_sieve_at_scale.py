@@ -38,6 +38,11 @@ def assert_stable_top(result, x, k, dim=-1, sorted=True):
         ((2**20 + 1, 40), 100, 0, torch.float32),
         ((2**23, 3), 5000, 0, torch.float32),
         ((5000, 3000), 400, 0, torch.int64),
+        ((3, 2**18 - 5), 100, 1, torch.float32),
+        ((9001, 2133), 1732, 1, torch.int8),
+        ((2, 2**24 + 1), 2**23, 1, torch.bfloat16),
+        ((1, 2**26 + 3), 2**20, 1, torch.float32),
+        ((2**19 + 1, 35), 300000, 0, torch.float16),
     ],
     ids=str,
 )
@@ -67,6 +72,15 @@ def test_positions_past_32_unsigned_bits(k, step):
     x[winners] = torch.tensor([9, 8, 7, 6, 5], dtype=x.dtype, device="cuda")
     zeros = torch.arange(k + 5, device="cuda")
     assert torch.equal(topklab.topk(x, k).indices, torch.cat([winners, zeros[~torch.isin(zeros, winners)]])[:k])
+
+
+@pytest.mark.huge
+def test_more_winners_than_32_signed_bits_count():
+    x, k = torch.zeros(2**31 + 4096, dtype=torch.uint8, device="cuda"), 2**31 + 9
+    x[-2], x[7] = 9, 1
+    values, indices = topklab.topk(x, k)
+    assert indices[:10].tolist() == [len(x) - 2, 7, 0, 1, 2, 3, 4, 5, 6, 8] and values[:3].tolist() == [9, 1, 0]
+    assert indices[-1] == k - 2 and (indices[9 :: 2**10].diff() == 2**10).all()
 
 
 @pytest.mark.huge

@@ -25,6 +25,7 @@ CASES = {  # name: plan, n, k, dtype, largest, dim
     "held": (HeldRows(64, 24, 256), 1403, 20, F32, True, 1),
     "held_cluster": (HeldRows(64, 32, 512, cluster=4), 7003, 50, BF16, False, 1),
     "held_overflow": (HeldRows(64, 32, 60, cluster=4), 7003, 50, BF16, False, 1),
+    "held_bytes": (HeldRows(32, 12, 128), 380, 9, U8, True, 1),
     "held_strided": (HeldRows(32, 12, 128, cluster=2), 700, 20, F64, True, 0),
     "long": (LongRows(Sieve(64, 512, 7, 30)), 5003, 100, F32, True, 1),
     "long_bound_too_high": (LongRows(Sieve(64, 512, 7, 2)), 5003, 100, F32, True, 1),

@@ -10,10 +10,13 @@ from tests.boundaries import problem_of
 from tests.inputs import make
 from topklab.core.device import A100, H100, L4
 from topklab.core.keys import DTYPES
+from topklab.dispatch import tunings
+from topklab.dispatch.choice import choose
 from topklab.kernels.sieve.launch import program
-from topklab.kernels.sieve.records import Bound, Ranking, Survivors
-from topklab.kernels.sieve.shapes import Columns, LargeK, LongRows, ShortRows
+from topklab.kernels.sieve.records import BlockBounds, Bound, Ranking, Survivors
+from topklab.kernels.sieve.shapes import Columns, HeldRows, LargeK, LongRows, ShortRows, Sieve
 from topklab.kernels.sieve.variants import SIEVE
+from topklab.runtime.cache import compiled
 
 
 def log_uniform(most):
@@ -45,7 +48,9 @@ def test_every_problem_has_a_plan_that_the_gpu_can_run_within_the_scratch_limit(
     ("problem", "family"),
     [
         (problem_of(16384, 256, 8), ShortRows),
+        (problem_of(1, 151936, 50), HeldRows),
         (problem_of(4096, 16384, 256), LongRows),
+        (problem_of(30000, 2200, 1700, dtype=torch.int8, sorted=False), LargeK),
         (problem_of(1, 2**32 + 5, 8, dtype=torch.float16), LongRows),
         (problem_of(16384, 4096, 8, dim=0), Columns),
         (problem_of(1, 2**26, 65536), LargeK),
@@ -62,6 +67,57 @@ def test_each_regime_has_its_family(problem, family):
 def test_the_guess_holds_on_common_data(kind, n, k):
     trace = topklab.trace(make(kind, (3, n)), k)
     assert all(step.count >= k and not step.reread for step in trace.of(Survivors))
+
+
+def test_the_large_k_kernels_compile():
+    problems = (
+        problem_of(40, 10**6, 500000, dim=0, dtype=torch.bfloat16),
+        problem_of(999, 9000, 5000, dtype=torch.int64, sorted=False),
+    )
+    sources = {source for p in problems for source in SIEVE.sources(p, SIEVE.plan(p, A100), False)}
+    steps = {"guess", "narrow", "select_alone", "count", "add_parts", "move", "across"}
+    assert {compiled(source, A100.arch).name for source in sources} == {f"large_k_{step}" for step in steps}
+
+
+@pytest.mark.parametrize(
+    ("problem", "stored", "plan"),
+    [
+        (
+            problem_of(1, 151936, 20),
+            {
+                "type": "LongRows",
+                "fields": {
+                    "sieve": {"threads": 512, "capacity": 2048, "sample_every": 21, "sample_rank": 18, "cluster": 4},
+                    "parts": 1,
+                    "merge": None,
+                },
+            },
+            LongRows(Sieve(512, 2048, 21, 18, 4)),
+        ),
+        (
+            problem_of(1, 10**6, 9000),
+            {
+                "type": "LargeK",
+                "fields": {"parts": 99, "select_parts": 9, "capacity": 30000, "sample_every": 61, "sample_rank": 180},
+            },
+            LargeK(99, 9, 30000, 61, 180),
+        ),
+    ],
+)
+def test_tunings_of_an_earlier_release_still_apply(problem, stored, plan, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOPKLAB_TUNINGS", str(tmp_path))
+    tunings.store(problem, H100, [tunings.Winner("sieve", 9.0, stored)])
+    assert choose(problem, H100).plan == plan != SIEVE.plan(problem, H100)
+
+
+def test_a_held_row_is_one_part_with_a_bound_per_block():
+    trace = topklab.trace(torch.arange(256), 2, plan=HeldRows(threads=32, each=4, capacity=32, cluster=2))
+    assert trace.steps == (
+        BlockBounds(0, (126, 254), (126, 254)),
+        Bound(0, 0, 126, 126),
+        Survivors(0, 0, 4, False),
+        Ranking(0, (255, 254)),
+    )
 
 
 def test_the_records_of_a_small_example():

@@ -16,7 +16,11 @@ from topklab.runtime.cache import cache_dir
 _OLDEST = (8, 0)
 # The module to look for, the extra that brings it, and what needs it.
 _OPTIONAL = {
-    "Triton": ("triton", "triton", "route, topklab.tiles, and the variants streaming, looped, persistent, cooperative"),
+    "Triton": (
+        "triton",
+        "triton",
+        "parts of route, topklab.tiles, and the variants streaming, looped, persistent, cooperative",
+    ),
     "CuTe DSL": ("cutlass", "cute", "compiling the variants register, radix and radix_deterministic"),
     "CuPy": ("cupy", "cupy", "the atomic cascade as published"),
     "pandas": ("pandas", "measure", "topklab measure, topklab.bench"),

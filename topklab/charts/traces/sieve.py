@@ -6,12 +6,14 @@ import altair as alt
 
 from topklab.charts.traces import values
 from topklab.charts.traces.picture import ACTIVE, REST, WINNER, Picture, Row, colours, counted, marks, panel
-from topklab.kernels.sieve.records import Bound, Survivors
+from topklab.kernels.sieve.records import BlockBounds, Bound, Survivors
 from topklab.kernels.sieve.shapes import WARP, Columns, part_length
 
 
 def draw(row: Row) -> Picture:
     bounds, parts = row.of(Bound), row.of(Survivors)
+    for own in row.of(BlockBounds):
+        bounds = [Bound(own.row, block, key, own.indices[block]) for block, key in enumerate(own.keys)]
     size = part_length(_span(row), len(bounds))
     stretches = [
         values.Stretch(bound.part * size, min((bound.part + 1) * size, row.length), bound.key, bound.index)

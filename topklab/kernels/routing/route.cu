@@ -30,11 +30,9 @@ template <int COUNT>
 using Merits = Vector<Merit::Bits, COUNT>;
 constexpr int READ = WIDTH * sizeof(Merit::Bits) > 16 ? WIDTH / 2 : WIDTH;  // merits per access to shared memory
 constexpr int PITCH = EACH / READ | 1;  // accesses between two lanes' runs; odd, so that they lie in different banks
-// The length of a Vector that holds this many accesses: one below 16 bytes must be a power of two long.
-TOPKLAB_DEVICE constexpr int room_for(int reads) { return (reads * sizeof(Merits<READ>) == 12 ? 4 : reads) * READ; }
 // The candidates are the experts of the chosen groups, in ascending order.
 constexpr int CANDIDATES = GROUPS == 1 ? TEAM * EACH : TOP_GROUPS * GROUP_SIZE;
-constexpr int CANDIDATES_EACH = room_for(ceil_div(CANDIDATES / READ, TEAM));
+constexpr int CANDIDATES_EACH = ceil_div(CANDIDATES / READ, TEAM) * READ;
 
 struct RowMemory {
   u32 words[WORDS];
@@ -108,7 +106,7 @@ class Team {
   }
 
   TOPKLAB_DEVICE auto own_run() const {
-    auto run = Merits<room_for(EACH / READ)>::of(Merit::bits(Merit::LOWEST));
+    auto run = Merits<EACH>::of(Merit::bits(Merit::LOWEST));
 #pragma unroll
     for (int i = 0; i < EACH / READ; ++i) run.set(i * READ, merits_at(member() * PITCH + i));
     return run;

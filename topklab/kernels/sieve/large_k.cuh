@@ -36,11 +36,10 @@ struct Settings {
   Index* table;      // the select's histograms, and then the sort's counts
   TraceRecord* trace;
   i64 capacity;
-  i64 room;                  // how many entries the selection may leave: k, or more if a sort will drop the rest
-  u32 index_bits, filtered;  // `filtered`: whether the plan has a guess
-  u32 parts;                 // blocks per row, in this launch
+  i64 room;  // how many entries the selection may leave: k, or more if a sort will drop the rest
+  u32 index_bits;
+  u32 parts;  // blocks per row, in this launch
   Place source, target;
-  u32 stands_by;  // whether the launch has work only if the guess failed, and a launch lies between it and `filter`
 };
 
 // What every kernel starts from: its block's row, and its part of that row's work.
@@ -97,30 +96,17 @@ struct Job {
   }
 };
 
-// A launch that stands by has started after the filter's end, so it can tell without waiting that it has no work.
-// Such launches are then all in flight at once. Each still waits before it ends, since the next relies on that.
-TOPKLAB_DEVICE bool is_spared(const Layout& layout, const Settings& settings, u32 number) {
-  if (!settings.stands_by) return false;
+// Strided rows share their sectors, so their blocks for one part run side by side.
+TOPKLAB_DEVICE Job begin(const Tensors& tensors, const Layout& layout, const Settings& settings) {
+  const u32 across = STRIDED ? layout.rows : settings.parts, fast = blockIdx.x % across, slow = blockIdx.x / across;
+  await_previous_kernel();
   admit_next_kernel();
-  const Index survivors = __ldcg(&settings.states[number].survivors);
-  return survivors >= layout.k && survivors <= settings.capacity;
+  return Job::of(tensors, layout, settings, STRIDED ? fast : slow, STRIDED ? slow : fast);
 }
 
 // A build holds one step of its file, which PLAN_STEP names. `Own` is the file's extension of the settings.
-template <typename Own>
-TOPKLAB_DEVICE void run_step(const Tensors& tensors, const Layout& layout, const Own& settings,
-                             void step(const Job&, const Own&)) {
-  // Strided rows share their sectors, so their blocks for one part run side by side.
-  const u32 across = STRIDED ? layout.rows : settings.parts, fast = blockIdx.x % across, slow = blockIdx.x / across;
-  const u32 number = STRIDED ? fast : slow;
-  const bool spared = is_spared(layout, settings, number);
-  await_previous_kernel();
-  admit_next_kernel();
-  if (!spared) step(Job::of(tensors, layout, settings, number, STRIDED ? slow : fast), settings);
-}
-
 #define LARGE_K_KERNEL(Own)                                                         \
   extern "C" __global__ void __launch_bounds__(THREADS, PLAN_BLOCKS)                \
       PLAN_KERNEL(const Tensors tensors, const Layout layout, const Own settings) { \
-    run_step(tensors, layout, settings, PLAN_STEP);                                 \
+    PLAN_STEP(begin(tensors, layout, settings), settings);                          \
   }

@@ -64,18 +64,7 @@ class _Launches:
         kernel = source(
             problem, self.traced and step in ("guess", "gather", "select_alone"), f"large_k_{file}", name, **macros
         )
-        after_guess = self.plan.sample_every and self.stages and self.stages[-1].source.label == "large_k_narrow"
-        stands_by = bool(after_guess and self.plan.buckets and not self.traced and step in ("narrow", "gather"))
-        settings = (
-            self.plan.capacity,
-            self.room,
-            index_bits(problem),
-            self.plan.sample_every > 0,
-            parts,
-            *places,
-            stands_by,
-            *own,
-        )
+        settings = (self.plan.capacity, self.room, index_bits(problem), parts, *places, *own)
         grid = ceil_div(problem.rows * problem.k, _ACROSS_TILE) if step == "across" else problem.rows * parts
         self.stages.append(Stage(kernel, grid, threads, "qq" + "I" * (len(settings) - 2), settings, shared))
         self.places.update(places)
@@ -95,15 +84,15 @@ class _Launches:
         self.table = 0 if alone or not digits else 1 << SELECT_BITS
         if plan.sample_every or not alone:
             self.guess()
-        places, gathers = (_TENSORS, target or _TENSORS), target is not None
+        places, flags = (_TENSORS, target or _TENSORS), (plan.sample_every > 0, target is not None)
         if alone:
             if problem.n <= WIDE_ROW:
                 self.steps["select_alone"] = _Step("select", 256, 6)
-            return self.add("select_alone", 1, places, (0, gathers))
+            return self.add("select_alone", 1, places, (0, *flags))
         for digit in range(digits):
-            self.add("narrow", plan.select_parts, places, (digit, gathers))
+            self.add("narrow", plan.select_parts, places, (digit, *flags))
         if target is not None:
-            self.add("gather", plan.select_parts, places, (0, gathers))
+            self.add("gather", plan.select_parts, places, (0, *flags))
 
     def guess(self) -> None:
         problem, plan, places = self.problem, self.plan, (_TENSORS, _TENSORS)

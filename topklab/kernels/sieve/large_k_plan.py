@@ -1,6 +1,6 @@
 """The plan for more winners than a block can rank. Pure.
 
-The boundaries come from timing every candidate on an H100, over a grid of 2^16 to 2^26 normal values in rows of 2^13
+The boundaries come from timing every candidate on an H100, over a grid of 2^16 to 2^26 normal values in rows of 700
 and more, with k from 0.4% to 95% of n.
 """
 
@@ -32,11 +32,8 @@ def plan(problem: Problem, device: Device) -> LargeK:
     # more passes. A small input is cheaper to read again than to sample.
     small = problem.rows * problem.n < device.sms * _FEW_ENTRIES and size < 8
     far_apart = size * problem.strides.axis >= SECTOR_BYTES  # then every pass costs a sector per element
-    guess = (
-        None
-        if small or selects_sooner(problem, device)
-        else _guess(problem, problem.n // (3 if far_apart else {1: 16, 2: 8, 4: 8, 8: 3}[size]))
-    )
+    share = 3 if far_apart else {1: 16, 2: 8, 4: 8, 8: 3}[size]
+    guess = None if small or selects_sooner(problem, device) else _guess(problem, problem.n // share)
     few = problem.rows * (guess.capacity if guess else problem.k) <= device.sms * _FEW_ENTRIES
     if not problem.sorted:
         by_buckets = bool(guess) and few
@@ -53,7 +50,8 @@ def selects_sooner(problem: Problem, device: Device) -> bool:
     """Whether a radix select by one block per row beats ranking on chip, though that could take the problem."""
     size = problem.dtype.itemsize
     share = 2 if problem.strides.axis != 1 else 8 if size == 1 else 4
-    many_winners = problem.k >= (1000 if size in (2, 4) else 600) and problem.k * share >= problem.n
+    least = 600 if size in (1, 8) and problem.n >= 2048 else 1000
+    many_winners = problem.k >= max(least, problem.n / share)
     return many_winners and not problem.sorted and problem.n <= WIDE_ROW and problem.rows >= 2 * device.sms
 
 
@@ -81,7 +79,8 @@ def _parts(problem: Problem, blocks: int, length: int) -> int:
 def _selection(problem: Problem, device: Device, guess: Guess | None, capacity: int, buckets: Buckets | None) -> LargeK:
     parts = _parts(problem, device.sms * device.threads_per_sm // 256, problem.n)
     if guess is None:
-        select_parts = _parts(problem, 3 * device.sms, problem.n) if problem.n > WIDE_ROW else 1
+        alone = problem.n <= WIDE_ROW and problem.strides.axis == 1
+        select_parts = 1 if alone else _parts(problem, 3 * device.sms, problem.n)
         # Where the rows do not divide the SMs evenly, shorter parts even out the work.
         short = min(12 * device.sms // problem.rows, problem.n >> 15)
         return LargeK(max(parts, 2 * short), max(select_parts, short), capacity, 0, 0, buckets)
@@ -101,8 +100,8 @@ def _with_digits(problem: Problem, device: Device, guess: Guess | None) -> Large
 
 
 def _with_buckets(problem: Problem, device: Device, guess: Guess | None) -> LargeK | None:
-    """The mean bucket is 5/16 of what a block holds: see SAMPLES_PER_BUCKET in large_k_buckets.cu."""
-    # While SMs stand idle, a larger block with the smaller one's buckets ends sooner.
+    """The mean bucket is at most 5/16 of what a block holds: see SAMPLES_PER_BUCKET in large_k_buckets.cu."""
+    # While SMs stand idle, larger blocks with smaller buckets end sooner.
     idle = problem.rows * problem.k * entry_bytes(problem) <= device.sms * 8192 and problem.k > 16384
     # Every block ranks the whole sample, so past 2^19 or so entries the radix sort is quicker.
     shapes = [(1024, 2)] * idle + [(512, 5)] + [(1024, 5)] * (entry_bytes(problem) == 16)
@@ -110,14 +109,14 @@ def _with_buckets(problem: Problem, device: Device, guess: Guess | None) -> Larg
         fits = most_capacity(problem, threads)
         size = fits * sixteenths // 16
         capacity = _capacity(problem, guess, min(_affordable(problem) * 15 // 32, fits // SAMPLES_PER_BUCKET * size))
-        buckets = buckets_of(problem, device, capacity, threads, size)
+        buckets = _buckets_of(problem, device, capacity, threads, size)
         holds_all = (guess.capacity if guess else problem.k) <= capacity <= fits // SAMPLES_PER_BUCKET * size
         if holds_all and buckets.most < threads and shared_bytes(problem, buckets) <= device.shared_per_block:
             return _selection(problem, device, guess, capacity, buckets)
     return None
 
 
-def buckets_of(problem: Problem, device: Device, capacity: int, threads: int, size: int) -> Buckets:
+def _buckets_of(problem: Problem, device: Device, capacity: int, threads: int, size: int) -> Buckets:
     to_fill = min(device.sms // problem.rows, ceil_div(capacity, threads))
     # The winners end more than six standard deviations before the last bucket.
     most = min(ceil_div(capacity, size), problem.k * 5 // 4 // size + 7)

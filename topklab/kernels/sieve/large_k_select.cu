@@ -4,8 +4,8 @@
 constexpr int IN_FLIGHT = sizeof(Entry) == 16 ? 4 : 8;
 
 struct Selecting : Settings {
-  u32 digit;    // which one `narrow` goes by
-  u32 gathers;  // whether `select_alone` ends with `gather`
+  u32 digit;              // which one `narrow` goes by
+  u32 filtered, gathers;  // whether `filter` has run, and whether `select_alone` ends with `gather`
 };
 
 // A digit may end in index bits, which a block's entries share; padding spreads such bins over the banks. The bin

@@ -205,5 +205,5 @@ def sieve_of(problem: Problem, device: Device, length: int, threads: int, cluste
     if guess is None:
         return everything
     # Room beyond the guess's needs helps on lumpy data, but all shared memory is taken from the L1 cache.
-    capacity = min(most, max(guess.capacity, 32 * threads // entry_bytes(problem)))
+    capacity = min(most, max(guess.capacity, (40 if threads >= 512 else 32) * threads // entry_bytes(problem)))
     return Sieve(threads, capacity, guess.every, guess.rank, cluster)

@@ -15,9 +15,17 @@ class Bound(Step):
 
 
 @dataclass(frozen=True)
+class BlockBounds(Step):
+    """In HeldRows, each block of a cluster bounds its own share. The row is one part, whose Bound is the lowest."""
+
+    keys: tuple[int | None, ...]
+    indices: tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
 class Survivors(Step):
     part: int
-    count: int  # elements that reach the bound
+    count: int  # elements that reach the bound, or their block's
     reread: bool  # whether the bound failed: they are fewer than k, or more than the buffer holds
 
 

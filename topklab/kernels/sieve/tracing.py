@@ -8,7 +8,7 @@ from topklab.core.keys import signed_key
 from topklab.core.problem import Problem, by_row
 from topklab.core.trace import Step
 from topklab.kernels.sieve.launch import prepare
-from topklab.kernels.sieve.records import Bound, Ranking, Survivors
+from topklab.kernels.sieve.records import BlockBounds, Bound, Ranking, Survivors
 from topklab.kernels.sieve.shapes import Columns, HeldRows, LargeK, LongRows, Plan
 from topklab.kernels.variant import Tensors
 
@@ -30,15 +30,17 @@ def parts_of(plan: Plan) -> int:
 
 def part_steps(problem: Problem, plan: Plan, row: int, parts: list[Found]) -> list[Step]:
     steps: list[Step] = []
+    if isinstance(plan, HeldRows) and plan.cluster > 1:
+        keys, positions, counts = zip(*parts, strict=True)
+        steps.append(BlockBounds(row, keys, positions))
+        lowest = min(parts, key=lambda found: (found.key is not None, found.key or 0, -(found.position or 0)))
+        parts = [lowest._replace(survivors=sum(counts))]
     for part, (key, position, count) in enumerate(parts):
         reread = key is not None and position is not None and count < problem.k
-        match plan:
-            case HeldRows():  # its parts' survivors meet in one buffer
-                reread = sum(found.survivors for found in parts) > plan.capacity
-            case LongRows():
-                reread |= count > plan.sieve.capacity
-            case LargeK() if plan.sample_every:
-                reread |= count > plan.capacity
+        if isinstance(plan, LongRows):
+            reread |= count > plan.sieve.capacity
+        elif isinstance(plan, HeldRows) or (isinstance(plan, LargeK) and plan.sample_every):
+            reread |= count > plan.capacity
         steps += [Bound(row, part, key, position), Survivors(row, part, count, reread)]
     return steps
 

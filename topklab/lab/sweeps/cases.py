@@ -36,7 +36,7 @@ _FOR_THE_ENGINE = "65536x256,k=32 4096x8192,k=64 1024x32768,k=1024 64x151936,k=5
 MOST_BYTES = 10**9  # of an input of the shape sweep
 _MOST_ROWS, _SHORTEST, _LONGEST = 1 << 20, 4, 1 << 28
 STEP = 10
-# The lowest rung of each ladder, by the size that grows. They pass through all four of the sieve's kernel families.
+# The lowest rung of each ladder, by the size that grows. They pass through all five of the sieve's kernel families.
 LADDERS = {
     "rows": (
         "1x25,k=2 1x250,k=8 1x500,k=32,dtype=bf16 1x2500,k=16 1x25000,k=300 1x50000,k=50,dtype=bf16 1x250000,k=2048 "

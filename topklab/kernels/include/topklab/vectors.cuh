@@ -15,7 +15,7 @@ TOPKLAB_DEVICE T load_global(const T* at) {
 
 // Held as whole registers, so that narrow elements are unpacked only where they are used.
 template <typename Bits, int COUNT>
-struct alignas(COUNT * sizeof(Bits) < 16 ? COUNT * sizeof(Bits) : 16) Vector {
+struct alignas(lesser<int>((COUNT & -COUNT) * sizeof(Bits), 16)) Vector {
   static constexpr int BYTES = COUNT * sizeof(Bits);
   using Part = If<(sizeof(Bits) < 4 && BYTES >= 4), u32, Bits>;
   static constexpr int PER_PART = sizeof(Part) / sizeof(Bits);
