@@ -12,7 +12,7 @@ from tests.oracle import assert_topk, check
 from topklab.core.device import device_of
 from topklab.core.problem import describe
 from topklab.kernels.sieve.records import Survivors
-from topklab.kernels.sieve.shapes import Buckets, Columns, HeldRows, LargeK, LongRows, ShortRows, Sieve
+from topklab.kernels.sieve.shapes import Buckets, Columns, LargeK, LongRows, ShortRows, Sieve, held_each
 from topklab.kernels.sieve.variants import SIEVE
 from topklab.kernels.variant import Tensors
 
@@ -22,11 +22,11 @@ CASES = {  # name: plan, n, k, dtype, largest, dim
     "short": (ShortRows(8, 32, 2), 252, 8, F32, True, 1),
     "short_packed": (ShortRows(4, 32, 2), 128, 7, BF16, False, 1),
     "short_strided_whole": (ShortRows(2, 4, 4), 7, 7, F64, True, 0),
-    "held": (HeldRows(64, 24, 256), 1403, 20, F32, True, 1),
-    "held_cluster": (HeldRows(64, 32, 512, cluster=4), 7003, 50, BF16, False, 1),
-    "held_overflow": (HeldRows(64, 32, 60, cluster=4), 7003, 50, BF16, False, 1),
-    "held_bytes": (HeldRows(32, 12, 128), 380, 9, U8, True, 1),
-    "held_strided": (HeldRows(32, 12, 128, cluster=2), 700, 20, F64, True, 0),
+    "held": (LongRows(Sieve(64, 256, 1, 20)), 1403, 20, F32, True, 1),
+    "held_cluster": (LongRows(Sieve(64, 512, 1, 50, 4)), 7003, 50, BF16, False, 1),
+    "held_overflow": (LongRows(Sieve(64, 60, 1, 50, 4)), 7003, 50, BF16, False, 1),
+    "held_bytes": (LongRows(Sieve(32, 128, 1, 9)), 700, 9, U8, True, 1),
+    "held_strided": (LongRows(Sieve(32, 128, 1, 20, 2)), 700, 20, F64, True, 0),
     "long": (LongRows(Sieve(64, 512, 7, 30)), 5003, 100, F32, True, 1),
     "long_bound_too_high": (LongRows(Sieve(64, 512, 7, 2)), 5003, 100, F32, True, 1),
     "long_overflow": (LongRows(Sieve(64, 512, 0, 0)), 5003, 384, F32, True, 1),
@@ -95,6 +95,7 @@ def test_kernel_trace_equals_the_models(where, name):
 def test_the_forced_plans_take_the_paths_they_are_named_for(name):
     plan, x, k, dim, largest, _ = case_on("cpu", name)
     on_normal_data = topklab.trace(x, k, dim, largest, plan=plan).of(Survivors)[0]
+    assert bool(held_each(describe(x, k, dim), plan)) == name.startswith("held")
     assert on_normal_data.reread == name.endswith(("too_high", "overflow"))
 
 

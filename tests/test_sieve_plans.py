@@ -1,5 +1,8 @@
 """The sieve's plans, on GPUs that need not be present."""
 
+import dataclasses
+import json
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -14,7 +17,7 @@ from topklab.dispatch import tunings
 from topklab.dispatch.choice import choose
 from topklab.kernels.sieve.launch import program
 from topklab.kernels.sieve.records import BlockBounds, Bound, Ranking, Survivors
-from topklab.kernels.sieve.shapes import Columns, HeldRows, LargeK, LongRows, ShortRows, Sieve
+from topklab.kernels.sieve.shapes import Columns, LargeK, LongRows, ShortRows, Sieve
 from topklab.kernels.sieve.variants import SIEVE
 from topklab.runtime.cache import compiled
 
@@ -48,7 +51,6 @@ def test_every_problem_has_a_plan_that_the_gpu_can_run_within_the_scratch_limit(
     ("problem", "family"),
     [
         (problem_of(16384, 256, 8), ShortRows),
-        (problem_of(1, 151936, 50), HeldRows),
         (problem_of(4096, 16384, 256), LongRows),
         (problem_of(30000, 2200, 1700, dtype=torch.int8, sorted=False), LargeK),
         (problem_of(1, 2**32 + 5, 8, dtype=torch.float16), LongRows),
@@ -110,8 +112,25 @@ def test_tunings_of_an_earlier_release_still_apply(problem, stored, plan, tmp_pa
     assert choose(problem, H100).plan == plan != SIEVE.plan(problem, H100)
 
 
+def test_few_rows_are_held_and_an_edit_of_their_sample_streams_them():
+    x = make("normal", (1, 151936))
+    problem, held = problem_of(1, 151936, 50), topklab.explain(x, 50).plan
+    edited = dataclasses.replace(held, sieve=dataclasses.replace(held.sieve, sample_every=31))
+    assert [SIEVE.sources(problem, plan, False)[0].label for plan in (held, edited)] == ["held_rows", "long_rows"]
+    assert torch.equal(topklab.topk(x, 50, plan=edited).indices, topklab.topk(x, 50, plan=held).indices)
+
+
+def test_a_trace_of_an_earlier_release_keeps_its_plan(tmp_path):
+    plan, path = LargeK(2, 2, 900, 0, 0), tmp_path / "trace.json"
+    topklab.trace(make("normal", (1, 2000)), 900, plan=plan).save(path)
+    stored = json.loads(path.read_text())
+    del stored["trace"]["plan"]["fields"]["buckets"]
+    path.write_text(json.dumps(stored))
+    assert topklab.load_trace(path).plan == plan
+
+
 def test_a_held_row_is_one_part_with_a_bound_per_block():
-    trace = topklab.trace(torch.arange(256), 2, plan=HeldRows(threads=32, each=4, capacity=32, cluster=2))
+    trace = topklab.trace(torch.arange(256), 2, plan=LongRows(Sieve(32, 32, sample_every=1, sample_rank=2, cluster=2)))
     assert trace.steps == (
         BlockBounds(0, (126, 254), (126, 254)),
         Bound(0, 0, 126, 126),

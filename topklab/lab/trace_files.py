@@ -37,7 +37,9 @@ def load(make: Callable[..., T], path: Path) -> T:
         raise ValueError(f"{path} is not a saved trace")
     if stored.get("version") != VERSION:
         raise ValueError(f"{path} has format version {stored.get('version')}, and this topklab reads {VERSION}")
-    classes = {(kind.__module__, kind.__name__, _field_names(kind)): kind for kind in _record_classes()}
+    classes = {
+        (kind.__module__, kind.__name__, names): kind for kind in _record_classes() for names in _stored_names(kind)
+    }
     try:
         return make(**{name: _decode(part, classes) for name, part in stored["trace"].items()})
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
@@ -87,6 +89,14 @@ def _record_classes() -> Iterator[type]:
     for kind in steps:
         steps += kind.__subclasses__()
     yield from steps
+
+
+def _stored_names(kind: type) -> Iterator[tuple[str, ...]]:
+    """Its fields, and those that it had before any last ones that default to None were added."""
+    names = _field_names(kind)
+    yield names
+    while names and dataclasses.is_dataclass(kind) and dataclasses.fields(kind)[len(names) - 1].default is None:
+        yield (names := names[:-1])
 
 
 @functools.cache

@@ -17,7 +17,7 @@ struct Dealing : Settings {
   u32 sorted;
 };
 
-struct Shared {  // shapes.py's bucket_bytes is an upper bound on its size
+struct Shared {  // shapes.py's shared_bytes is an upper bound on its size
   Ranker ranking;
   Ranker::Scratch scratch;
   union {

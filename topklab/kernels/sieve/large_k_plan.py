@@ -68,7 +68,7 @@ def _affordable(problem: Problem) -> int:
 
 def _guess(problem: Problem, most_survivors: int) -> Guess | None:
     room, samples = _affordable(problem) - problem.k, clamp(problem.n // 4096, 1 << 14, 1 << 18)
-    return cheapest_guess(problem.n, problem.k, GUESS_THREADS, min(room, most_survivors), samples, 4)
+    return cheapest_guess(problem.n, problem.k, GUESS_THREADS, min(room, most_survivors, 1 << 30), samples, 4)
 
 
 def _parts(problem: Problem, blocks: int, length: int) -> int:

@@ -13,13 +13,13 @@ from topklab.kernels.sieve import large_k
 from topklab.kernels.sieve.shapes import (
     WARP,
     Columns,
-    HeldRows,
     LargeK,
     LongRows,
     Plan,
     ShortRows,
     Sieve,
     entry_bytes,
+    held_each,
     index_bits,
     shared_bytes,
 )
@@ -35,8 +35,8 @@ def program(problem: Problem, plan: Plan, traced: bool) -> Program:
     kernel = functools.partial(source, problem, traced)
     if isinstance(plan, ShortRows):
         return Program([_short_rows(problem, plan, kernel)])
-    if isinstance(plan, HeldRows):
-        return Program([_held_rows(problem, plan, kernel)])
+    if isinstance(plan, LongRows) and (each := held_each(problem, plan)):
+        return Program([_held_rows(problem, plan.sieve, each, kernel)])
     if isinstance(plan, LargeK):
         return large_k.program(problem, plan, traced)
     if isinstance(plan, LongRows):
@@ -102,15 +102,15 @@ def _short_rows(problem: Problem, plan: ShortRows, source: _Source) -> Stage:
     return Stage(kernel, ceil_div(problem.rows * plan.team, 128), 128)
 
 
-def _held_rows(problem: Problem, plan: HeldRows, source: _Source) -> Stage:
+def _held_rows(problem: Problem, sieve: Sieve, each: int, source: _Source) -> Stage:
     return Stage(
-        source("held_rows", "held_rows", THREADS=plan.threads, EACH=plan.each, MERGES=False),
-        problem.rows * plan.cluster,
-        plan.threads,
+        source("held_rows", "held_rows", THREADS=sieve.threads, EACH=each, MERGES=False),
+        problem.rows * sieve.cluster,
+        sieve.threads,
         "IIII",
-        (index_bits(problem), plan.cluster.bit_length() - 1, plan.capacity, problem.sorted),
-        shared_bytes(problem, plan),
-        plan.cluster,
+        (index_bits(problem), sieve.cluster.bit_length() - 1, sieve.capacity, problem.sorted),
+        shared_bytes(problem, sieve),
+        sieve.cluster,
     )
 
 

@@ -13,7 +13,6 @@ from topklab.kernels.sieve.shapes import (
     MOST_PART,
     SAMPLES_PER_BUCKET,
     Buckets,
-    HeldRows,
     LargeK,
     LongRows,
     Plan,
@@ -49,20 +48,13 @@ def _rules(problem: Problem, plan: Any, device: Device) -> _Rules:
         slots = plan.team * plan.slots_each
         yield problem.k < slots or problem.n <= slots, "team * slots_each must be above k, or cover the row"
         return
-    if isinstance(plan, HeldRows):
-        yield from _block(problem, plan, device, problem.n)
-        yield plan.each in range(4, 33, 4), "each must be a multiple of 4 up to 32"
-        yield (
-            part_length(problem.n, plan.cluster) <= plan.threads * plan.each,
-            "threads * each must cover a block's part",
-        )
-        yield problem.k <= plan.threads, "k must be at most the thread count"
-        return
     yield from _parts(problem, plan.parts)
     if isinstance(plan, LargeK):
         yield from _parts(problem, plan.select_parts)
         yield problem.k <= plan.capacity <= problem.n, "capacity must be from k to n"
         yield from _sample(plan.sample_every, plan.sample_rank, GUESS_THREADS)
+        yield plan.capacity <= 1 << 31 or not plan.sample_every, "with a sample, capacity must be at most 2^31"
+        yield isinstance(plan.buckets, Buckets | None), "buckets must be a Buckets or None"
         if plan.buckets:
             yield from _buckets(problem, plan.buckets, device, plan.capacity)
         return
@@ -102,14 +94,10 @@ def _buckets(problem: Problem, buckets: Buckets, device: Device, capacity: int) 
 
 
 def _sieve(problem: Problem, sieve: Sieve, device: Device, length: int) -> _Rules:
-    yield from _block(problem, sieve, device, length)
-    yield from _sample(sieve.sample_every, sieve.sample_rank, sieve.threads)
-
-
-def _block(problem: Problem, sieve: Sieve | HeldRows, device: Device, length: int) -> _Rules:
     yield sieve.threads in (32, 64, 128, 256, 512, 1024), "threads must be a power of two from 32 to 1024"
     clusters = (1, 2, 4, 8, 16) if device.has_clusters else (1,)
     yield sieve.cluster in clusters, f"cluster must be one of {clusters} on {device.name}"
     least, most = problem.k + (length > problem.k), most_capacity(problem, sieve.threads)
     yield least <= sieve.capacity <= most, f"capacity must be from {least} to {most}"
     yield shared_bytes(problem, sieve) <= device.shared_per_block, "its buffer does not fit in shared memory"
+    yield from _sample(sieve.sample_every, sieve.sample_rank, sieve.threads)

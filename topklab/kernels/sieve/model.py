@@ -16,7 +16,6 @@ from topklab.kernels.sieve.shapes import (
     GUESS_THREADS,
     WARP,
     Columns,
-    HeldRows,
     LargeK,
     LongRows,
     Plan,
@@ -54,9 +53,9 @@ def _select(
     problem: Problem, plan: Plan, keys: torch.Tensor, span: int, first_row: int, steps: list[Step] | None
 ) -> torch.Tensor:
     """The winners of rows of one length."""
-    size = part_length(span, parts_of(plan))
+    size = part_length(span, parts_of(problem, plan))
     candidates, found = [], []
-    for part in range(parts_of(plan)):
+    for part in range(parts_of(problem, plan)):
         first = min(part * size, span)
         stretch = keys[:, first : first + size]
         bounds = _bounds(problem, plan, stretch, min(size, span - first))
@@ -88,8 +87,6 @@ def _bounds(problem: Problem, plan: Plan, keys: torch.Tensor, span: int) -> _Bou
         case Columns():
             positions = torch.arange(keys.shape[1])[:: max(1, ceil_div(span, plan.slots))]
             return _kth(keys, positions.expand(len(keys), -1), problem.k)
-        case HeldRows():
-            return _guess(keys, plan.threads, 1, problem.k)
         case LongRows():
             return _guess(keys, plan.sieve.threads, plan.sieve.sample_every, plan.sieve.sample_rank)
         case LargeK():

@@ -17,7 +17,6 @@ from topklab.kernels.sieve.shapes import (
     SECTOR_BYTES,
     WARP,
     Columns,
-    HeldRows,
     LargeK,
     LongRows,
     Plan,
@@ -25,7 +24,9 @@ from topklab.kernels.sieve.shapes import (
     Sieve,
     block_bytes,
     entry_bytes,
+    held_each,
     most_capacity,
+    most_each,
     part_length,
     shared_bytes,
 )
@@ -48,13 +49,13 @@ def candidates(problem: Problem, device: Device) -> Iterator[Plan]:
             for other in (team // 2, team * 2):
                 if other:
                     yield ShortRows(other, team * each // other, max(1, team * slots_each // other))
-        case HeldRows():
-            yield from filter(None, (held_by(problem, *shape) for shape in _shapes_near(chosen)))
-            yield from filter(None, [_long(problem, device)])
         case LongRows(sieve, parts, merge):
-            for shape in _shapes_near(sieve):
+            clusters = {max(1, sieve.cluster // 2), sieve.cluster, min(sieve.cluster * 2, device.largest_cluster)}
+            for shape in itertools.product((sieve.threads // 2, sieve.threads, sieve.threads * 2), clusters):
                 if other_sieve := sieve_of(problem, device, part_length(problem.n, parts), *shape):
                     yield LongRows(other_sieve, parts, merge)
+                if held := held_by(problem, *shape):
+                    yield held
         case LargeK():
             yield from large_k_plan.candidates(problem, device)
             yield from filter(None, [_long(problem, device)])
@@ -62,17 +63,10 @@ def candidates(problem: Problem, device: Device) -> Iterator[Plan]:
             yield from (Columns(warps, chosen.parts, chosen.merge) for warps in (chosen.warps // 2, chosen.warps * 2))
 
 
-def _shapes_near(block: Sieve | HeldRows) -> Iterator[tuple[int, int]]:
-    """Thread counts and cluster sizes."""
-    clusters = {max(1, block.cluster // 2), block.cluster, block.cluster * 2}
-    return itertools.product((block.threads // 2, block.threads, block.threads * 2), clusters)
-
-
 def _short(problem: Problem, device: Device) -> ShortRows | None:
-    most_each = _most_each(problem)
     span = max(8, next_power_of_two(problem.n))
     slots = clamp(next_power_of_two(2 * problem.k), 8, span)
-    team = max(1, span // most_each, slots // (most_each // 4))
+    team = max(1, span // most_each(problem), slots // (most_each(problem) // 4))
     if team > WARP:
         return None
     if problem.strides.axis == 1:
@@ -99,9 +93,9 @@ def _columns(problem: Problem, device: Device) -> Columns | None:
     return Columns(lists.warps, parts, merge) if merge or parts == 1 else None
 
 
-def _held(problem: Problem, device: Device) -> HeldRows | None:
+def _held(problem: Problem, device: Device) -> LongRows | None:
     """Every thread pays for two rankings, and every block adds k survivors: so as few of both as hold the row."""
-    needed = next_power_of_two(ceil_div(problem.n, _most_each(problem)))
+    needed = next_power_of_two(ceil_div(problem.n, most_each(problem)))
     least = max(min(needed, 256), 128, next_power_of_two(4 * problem.k))
     threads = max(least, needed // min(8, device.largest_cluster))
     if threads > 512 and problem.rows <= 4:  # a GPC takes only one of the largest clusters
@@ -112,17 +106,11 @@ def _held(problem: Problem, device: Device) -> HeldRows | None:
     return held_by(problem, threads, ceil_div(needed, threads))
 
 
-def _most_each(problem: Problem) -> int:
-    """Elements that a thread holds in registers."""
-    return 16 if problem.dtype.itemsize == 8 else 32
-
-
-def held_by(problem: Problem, threads: int, cluster: int) -> HeldRows | None:
-    each = 8 * ceil_div(part_length(problem.n, cluster), 8 * threads)
+def held_by(problem: Problem, threads: int, cluster: int) -> LongRows | None:
     # Up to k = threads / 2, a block leaves about 1.4 k survivors; more where neighbours are alike.
     capacity = min(most_capacity(problem, threads), max(4 * problem.k * cluster, 2 * threads))
-    fits = each <= _most_each(problem) and 2 * problem.k <= min(threads, capacity // cluster)
-    return HeldRows(threads, each, capacity, cluster) if fits else None
+    held = LongRows(Sieve(threads, capacity, 1, problem.k, cluster))
+    return held if held_each(problem, held) and 2 * problem.k <= min(threads, capacity // cluster) else None
 
 
 def _long(problem: Problem, device: Device) -> LongRows | None:

@@ -16,7 +16,7 @@ class Bound(Step):
 
 @dataclass(frozen=True)
 class BlockBounds(Step):
-    """In HeldRows, each block of a cluster bounds its own share. The row is one part, whose Bound is the lowest."""
+    """Each block of a cluster that holds a row bounds its own share. The row is one part, with the lowest as Bound."""
 
     keys: tuple[int | None, ...]
     indices: tuple[int | None, ...]

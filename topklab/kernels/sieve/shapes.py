@@ -24,16 +24,6 @@ class ShortRows:
 
 
 @dataclass(frozen=True)
-class HeldRows:
-    """A block or cluster holds a row in registers."""
-
-    threads: int
-    each: int  # elements per thread
-    capacity: int  # survivors that a block's buffer holds
-    cluster: int = 1  # blocks per row
-
-
-@dataclass(frozen=True)
 class Sieve:
     """How a block or cluster works through one stretch of elements or candidates."""
 
@@ -46,7 +36,10 @@ class Sieve:
 
 @dataclass(frozen=True)
 class LongRows:
-    """A block or cluster streams a row. With several parts, each leaves k candidates for `merge`."""
+    """A block or cluster streams a row. With several parts, each leaves k candidates for `merge`.
+
+    A row that is its own sample is held in registers if it fits: see `held_each`.
+    """
 
     sieve: Sieve
     parts: int = 1
@@ -88,7 +81,7 @@ class LargeK:
     buckets: Buckets | None = None  # None: an exact select and, if an order is asked for, a radix sort
 
 
-Plan = ShortRows | HeldRows | LongRows | Columns | LargeK
+Plan = ShortRows | LongRows | Columns | LargeK
 
 
 def entry_bytes(problem: Problem) -> int:
@@ -110,7 +103,7 @@ def block_bytes(problem: Problem, threads: int, capacity: int) -> int:
     return threads * 117 + 256 + capacity * entry_bytes(problem)
 
 
-def shared_bytes(problem: Problem, stage: Sieve | HeldRows | Columns | Buckets) -> int:
+def shared_bytes(problem: Problem, stage: Sieve | Columns | Buckets) -> int:
     if isinstance(stage, Buckets):  # a full buffer, and a splitter and a start per thread
         entries = most_capacity(problem, stage.threads) + stage.threads
         return block_bytes(problem, stage.threads, entries) + 4 * stage.threads
@@ -122,3 +115,23 @@ def shared_bytes(problem: Problem, stage: Sieve | HeldRows | Columns | Buckets) 
 def part_length(n: int, parts: int) -> int:
     """As part_of in topklab/segment.cuh."""
     return n if parts == 1 else ceil_div(ceil_div(n, 128), parts) * 128
+
+
+def most_each(problem: Problem) -> int:
+    """Elements that a thread can hold in registers."""
+    return 16 if problem.dtype.itemsize == 8 else 32
+
+
+def held_each(problem: Problem, plan: Plan) -> int:
+    """Elements per thread if the plan runs as held_rows.cu, and else 0.
+
+    That takes one part, a sample of every element, the certain bound of rank k, and a row that fits the registers.
+    """
+    if not isinstance(plan, LongRows) or (plan.parts, plan.sieve.sample_every, plan.sieve.sample_rank) != (
+        1,
+        1,
+        problem.k,
+    ):
+        return 0
+    each = 8 * ceil_div(part_length(problem.n, plan.sieve.cluster), 8 * plan.sieve.threads)
+    return each if each <= most_each(problem) else 0

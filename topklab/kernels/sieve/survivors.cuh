@@ -3,7 +3,7 @@
 #include "buffer.cuh"
 
 struct Cluster {
-  u32 bits;  // it has 2^this blocks, or just one
+  u32 bits;  // log2 of its blocks; 0 where there is no cluster
   u32 blocks = 1u << bits, block = blockIdx.x & (blocks - 1), number = blockIdx.x >> bits;
 };
 

@@ -9,7 +9,7 @@ from topklab.core.problem import Problem, by_row
 from topklab.core.trace import Step
 from topklab.kernels.sieve.launch import prepare
 from topklab.kernels.sieve.records import BlockBounds, Bound, Ranking, Survivors
-from topklab.kernels.sieve.shapes import Columns, HeldRows, LargeK, LongRows, Plan
+from topklab.kernels.sieve.shapes import Columns, LargeK, LongRows, Plan, held_each
 from topklab.kernels.variant import Tensors
 
 _NO_KEY = -2  # as TraceRecord in common.cuh, where -1 stands for all ties
@@ -23,14 +23,16 @@ class Found(NamedTuple):
     survivors: int
 
 
-def parts_of(plan: Plan) -> int:
+def parts_of(problem: Problem, plan: Plan) -> int:
     """How many bounds a row has."""
-    return plan.parts if isinstance(plan, LongRows | Columns) else plan.cluster if isinstance(plan, HeldRows) else 1
+    if isinstance(plan, LongRows) and held_each(problem, plan):
+        return plan.sieve.cluster
+    return plan.parts if isinstance(plan, LongRows | Columns) else 1
 
 
 def part_steps(problem: Problem, plan: Plan, row: int, parts: list[Found]) -> list[Step]:
     steps: list[Step] = []
-    if isinstance(plan, HeldRows) and plan.cluster > 1:
+    if held_each(problem, plan) and len(parts) > 1:
         keys, positions, counts = zip(*parts, strict=True)
         steps.append(BlockBounds(row, keys, positions))
         lowest = min(parts, key=lambda found: (found.key is not None, found.key or 0, -(found.position or 0)))
@@ -39,7 +41,7 @@ def part_steps(problem: Problem, plan: Plan, row: int, parts: list[Found]) -> li
         reread = key is not None and position is not None and count < problem.k
         if isinstance(plan, LongRows):
             reread |= count > plan.sieve.capacity
-        elif isinstance(plan, HeldRows) or (isinstance(plan, LargeK) and plan.sample_every):
+        elif isinstance(plan, LargeK) and plan.sample_every:
             reread |= count > plan.capacity
         steps += [Bound(row, part, key, position), Survivors(row, part, count, reread)]
     return steps
@@ -51,7 +53,7 @@ def ranking_step(problem: Problem, row: int, indices: list[int]) -> Ranking:
 
 
 def trace(problem: Problem, plan: Plan, tensors: Tensors) -> list[Step]:
-    records = torch.zeros(problem.rows, parts_of(plan), 3, dtype=torch.int64, device=tensors.x.device)
+    records = torch.zeros(problem.rows, parts_of(problem, plan), 3, dtype=torch.int64, device=tensors.x.device)
     prepare(problem, plan, records)(tensors)
     indices = by_row(tensors.indices, problem, problem.k, problem.out_strides)
     steps: list[Step] = []
