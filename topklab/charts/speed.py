@@ -18,7 +18,7 @@ _COLOURS = {
     "floor": "#888888",
 }
 _SPARE_COLOURS = ("#9467bd", "#bcbd22", "#17becf", "#e7298a", "#1b5e20", "#fb9a99")
-_SHAPES: tuple[str, ...] = (
+_SHAPES = (
     "circle",
     "square",
     "triangle-up",
@@ -27,8 +27,8 @@ _SHAPES: tuple[str, ...] = (
     "triangle-down",
     "triangle-left",
     "triangle-right",
+    "M-1,-1H1L-1,1H1Z",  # an hourglass, so that the ninth contestant does not look like the engine
 )
-_SHAPES += ("M-1,-1H1L-1,1H1Z",)  # an hourglass, so that the ninth contestant does not look like the engine
 _LOG_TICKS = [step * 10**power for power in range(-1, 6) for step in (1, 2, 5)]
 _PANEL_WIDTH = 340
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from topklab.lab.display import Prose, Table
-from topklab.lab.results import NOISE_MICROSECONDS, NOISE_SHARE, mean_ratio
+from topklab.lab.results import mean_ratio, noise_of
 from topklab.lab.runs import Run
 
 KEY = ["contestant", "workload", "distribution", "sorted", "timing"]
@@ -69,7 +69,7 @@ def _medians(run: Run, contestants: Sequence[str]) -> pd.DataFrame:
 
 def _verdicts(cases: pd.DataFrame) -> np.ndarray:
     """A difference counts if the medians are further apart than noise, and the samples' middle halves do not meet."""
-    noise = np.maximum(NOISE_SHARE * np.minimum(cases.median_a, cases.median_b), NOISE_MICROSECONDS)
+    noise = noise_of(cases.median_a.clip(upper=cases.median_b))
     enough = np.minimum(cases.samples_a, cases.samples_b) >= _LEAST_SAMPLES
     apart = enough & ((cases.median_a - cases.median_b).abs() > noise)
     faster, slower = apart & (cases.high_b < cases.low_a), apart & (cases.low_b > cases.high_a)

@@ -41,3 +41,9 @@ class Table:
 
         body = "".join(line("td", row) for row in self.rows)
         return f"<table><thead>{line('th', self.header)}</thead><tbody>{body}</tbody></table>" if body else ""
+
+
+def listed(items: Iterable[object], empty: str = "none") -> str:
+    """The distinct items, as "a, b and c"."""
+    *most, last = [*map(str, dict.fromkeys(items))] or [empty]
+    return f"{', '.join(most)} and {last}" if most else last

@@ -1,6 +1,7 @@
 """Executed notebooks as one HTML page that needs no network."""
 
 import copy
+import functools
 import html
 import json
 import re
@@ -54,7 +55,11 @@ def _as_html(cells: list[nbformat.NotebookNode]) -> str:
         if cell.cell_type == "code" and "show-code" in cell.metadata.get("tags", ()):
             shown.append(nbformat.v4.new_markdown_cell(f"````````\n{cell.source}\n````````"))
         shown.append(cell)
-    exporter = HTMLExporter(
+    return _exporter().from_notebook_node(nbformat.v4.new_notebook(cells=shown))[0]
+
+
+@functools.cache
+def _exporter() -> HTMLExporter:
+    return HTMLExporter(
         template_name="basic", exclude_input=True, exclude_output_prompt=True, exclude_anchor_links=True
     )
-    return exporter.from_notebook_node(nbformat.v4.new_notebook(cells=shown))[0]

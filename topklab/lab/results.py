@@ -9,9 +9,13 @@ from topklab.lab.runs import CASE, ENTRY, Run
 KEY = ["regime", "workload", "distribution", "order"]
 _ROLES = ("engine", "variant", "own", "peer", "values_only", "floor")
 
-# Two medians closer than this say nothing about which kernel is faster.
 NOISE_SHARE, NOISE_MICROSECONDS = 0.03, 0.5
 RECORDED_NOISE_SHARE = 0.06  # against a time from another card
+
+
+def noise_of(microseconds: pd.Series, share: float | np.ndarray = NOISE_SHARE) -> pd.Series:
+    """How far another median must be from each of these to say which kernel is faster."""
+    return (microseconds * share).clip(lower=NOISE_MICROSECONDS)
 
 
 def entries_of(run: Run) -> pd.DataFrame:
@@ -34,7 +38,7 @@ def duels_of(entries: pd.DataFrame) -> pd.DataFrame:
     right = entries[entries.status == "ok"]
     peers = right[right.role == "peer"]
     shares = np.where(peers.contestant == recorded.NAME, RECORDED_NOISE_SHARE, NOISE_SHARE)
-    within_noise = peers.assign(limit=peers.microseconds + np.maximum(shares * peers.microseconds, NOISE_MICROSECONDS))
+    within_noise = peers.assign(limit=peers.microseconds + noise_of(peers.microseconds, shares))
     best = peers.sort_values("microseconds").drop_duplicates(KEY)
     best = best[[*KEY, "contestant", "microseconds"]].set_axis([*KEY, "peer", "peer_microseconds"], axis="columns")
     duels = right[right.role == "engine"].merge(best, on=KEY).join(within_noise.groupby(KEY).limit.min(), on=KEY)

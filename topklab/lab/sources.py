@@ -26,8 +26,17 @@ class Sourced(NamedTuple):
     provenance: Prose
 
 
-def recordings(study: str) -> dict[str, Path]:
-    return {path.stem.removeprefix(f"{study}-"): path for path in sorted(DATA.glob(f"{study}-*.parquet"))}
+def recordings(study: str, suffix: str = ".parquet") -> dict[str, Path]:
+    return {path.stem.removeprefix(f"{study}-"): path for path in sorted(DATA.glob(f"{study}-*{suffix}"))}
+
+
+def stored_path(run: str, known: dict[str, Path]) -> Path:
+    """The file that a `run` which is not live stands for, given the study's recordings."""
+    name = _USUAL_RECORDING if run == "auto" else run
+    path = known.get(name) or Path(name).expanduser()
+    if not path.is_file():
+        raise ValueError(f"run {name!r} is not a file, nor any of {', '.join(['auto', 'live', *known])}")
+    return path
 
 
 def obtain(
@@ -52,10 +61,7 @@ def obtain(
         return measured(measure(settings, progress()), save_to)
 
     known = recordings(study)
-    name = _USUAL_RECORDING if run == "auto" else run
-    path = known.get(name) or Path(name).expanduser()
-    if not path.is_file():
-        raise ValueError(f"run {name!r} is not a file, nor any of {', '.join(['auto', 'live', *known])}")
+    path = stored_path(run, known)
     stored = Run.load(path)
     if words(workloads):
         stored = _only(stored, "workload", [str(workload) for workload in settings.workloads], words(workloads))
@@ -64,7 +70,7 @@ def obtain(
     if words(variants) or words(peers):
         chosen = [*settings.variants, *settings.peers, "topklab", "floor"]
         stored = _only(stored, "contestant", chosen, words(variants) + words(peers))
-    if study == "speed" and name in known:
+    if study == "speed" and run in ("auto", *known):
         stored = recorded.with_stand_ins(stored)
     why = "This machine has no GPU, so this is" if run == "auto" else "This is"
     note = "The parameter seed applies to live runs only." if seed not in (0, stored.manifest["seed"]) else ""

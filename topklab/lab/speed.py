@@ -4,7 +4,7 @@ import math
 
 import pandas as pd
 
-from topklab.lab.display import Prose, Table
+from topklab.lab.display import Prose, Table, listed
 from topklab.lab.peers import recorded
 from topklab.lab.results import (
     NOISE_MICROSECONDS,
@@ -43,7 +43,7 @@ class Speed:
         if len(skipped := engine[engine.status == "unsupported"]):
             checked += f" {len(skipped)} more were not run: {skipped.detail.iloc[0]}."
         if len(self.faults):
-            checked += f" {len(self.faults)} results, of {_listed(self.faults.contestant)}, were wrong or failed."
+            checked += f" {len(self.faults)} results, of {listed(self.faults.contestant)}, were wrong or failed."
         usual = self.duels[self.duels.distribution == self.usual]
         if usual.empty:
             return Prose(checked)
@@ -51,7 +51,7 @@ class Speed:
         leads = " and ".join(f"{_times(part.over_peer)} {order}" for order, part in contested(usual).groupby("order"))
         pace = f"On {self.usual} data it runs at {_times(usual.over_torch)} the speed of torch.topk"
         if peers.nunique() > 1:
-            pace += f". Against whichever of {_listed(peers)} is fastest in each case, its lead is {leads}"
+            pace += f". Against whichever of {listed(peers)} is fastest in each case, its lead is {leads}"
             pace += "" if usual.contested.all() else ", leaving out what only torch takes"
         return Prose(
             checked,
@@ -154,7 +154,7 @@ class Speed:
             (
                 [
                     name,
-                    _listed(part.implementation[part.status == "ok"].str.replace(r"(: |, then).*", "", regex=True)),
+                    listed(part.implementation[part.status == "ok"].str.replace(r"(: |, then).*", "", regex=True), "-"),
                     *((part.status == status).sum() for status in ("ok", "unsupported")),
                     *(_times(ratios) for ratios in (part.over_torch, part.floors)),
                 ]
@@ -197,11 +197,6 @@ def _times(ratios: pd.Series) -> str:
 
 def _case(case: pd.Series) -> str:
     return f"{case.workload} ({case.distribution}, {case.order})"
-
-
-def _listed(names: pd.Series) -> str:
-    *others, last = names.unique().tolist() or ["-"]
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _count(number: int, noun: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from topklab.core.files import replacing
-from topklab.lab.assets import DATA
+from topklab.lab import sources
 from topklab.lab.display import Prose
 from topklab.lab.manifest import manifest_of
 from topklab.lab.measure import NoGpuError, Progress
@@ -18,7 +18,6 @@ from topklab.lab.soundness import aten, counter, matrix, smallest, stress
 
 FORMAT_VERSION = 1
 STRESS_ROUNDS = 20
-_USUAL_RECORDING = "h100"
 _MANIFEST = ("created", "gpu", "driver", "versions", "commit", "seed")
 
 Rows = list[dict[str, Any]]
@@ -96,14 +95,10 @@ def obtain(
     run: str = "auto", seed: int = 0, stress_rounds: int = STRESS_ROUNDS, progress: Progress = lambda *_: None
 ) -> tuple[Evidence, Prose]:
     """`run` is `live`, the name of a recording, a file's path, or `auto`: live with a GPU, and else the H100's."""
-    if run == "live" or (run == "auto" and torch.cuda.is_available()):
+    if sources.is_live(run):
         evidence, opening = record(seed, stress_rounds, progress), "The GPU findings were made live, with this page,"
     else:
-        known = {path.stem.removeprefix("soundness-"): path for path in sorted(DATA.glob("soundness-*.json"))}
-        name = _USUAL_RECORDING if run == "auto" else run
-        path = known.get(name) or Path(name).expanduser()
-        if not path.is_file():
-            raise ValueError(f"run {name!r} is not a file, nor any of {', '.join(['auto', 'live', *known])}")
+        path = sources.stored_path(run, sources.recordings("soundness", ".json"))
         evidence = Evidence.load(path)
         why = "This machine has no GPU, so the" if run == "auto" else "The"
         opening = f"{why} GPU findings are recorded, not live: {path.name}, made"

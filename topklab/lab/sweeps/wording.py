@@ -1,12 +1,12 @@
 """What the three studies' conclusions share: a verdict, and how numbers and faults are put."""
 
 import re
-from collections.abc import Iterable
 
 import pandas as pd
 
 from topklab.lab.display import Prose, Table
-from topklab.lab.results import NOISE_MICROSECONDS, NOISE_SHARE
+from topklab.lab.display import listed as listed
+from topklab.lab.results import NOISE_MICROSECONDS, NOISE_SHARE, noise_of
 
 NOISE = f"{NOISE_SHARE:.0%} and {NOISE_MICROSECONDS} µs"
 
@@ -27,12 +27,7 @@ class Verdict:
 
 def slower(times: pd.Series, than: pd.Series) -> pd.Series:
     """By more than the noise. False where either time is missing."""
-    return times - than > (NOISE_SHARE * than).clip(lower=NOISE_MICROSECONDS)
-
-
-def listed(items: Iterable[object]) -> str:
-    *most, last = [*map(str, dict.fromkeys(items))] or ["none"]
-    return f"{', '.join(most)} and {last}" if most else last
+    return times - than > noise_of(than)
 
 
 def shown(number: float, form: str = ".2f", unit: str = "") -> str:
