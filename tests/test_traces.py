@@ -150,7 +150,7 @@ def test_frames_keep_wide_keys_exact():
     [
         (lambda text: text[:100], "cut short"),
         (lambda text: "[]", "not a saved trace"),
-        (lambda text: text.replace('"version":1', '"version":2'), "format version 2"),
+        (lambda text: text.replace('"version":2', '"version":3'), "format version 3"),
         (lambda text: text.replace('"steps"', '"stops"'), "damaged"),
         (lambda text: text.replace('"row"', '"row=print(1)"'), "damaged"),
     ],
@@ -168,6 +168,6 @@ def test_a_failed_save_keeps_the_old_file_and_unknown_steps_load(tmp_path):
     dataclasses.replace(trace, steps=(own(0, "kept"),)).save(path)
     with pytest.raises(TypeError, match="set cannot be saved"):
         dataclasses.replace(trace, steps=(own(0, {1}),)).save(path)
-    path.write_text(path.read_text().replace('"Own"', '"Elsewhere"'))
+    path.write_text(path.read_text().replace('.Own"', '.Elsewhere"'))
     (step,) = topklab.load_trace(path).steps
     assert (type(step).__name__, step.note) == ("Elsewhere", "kept") and isinstance(step, topklab.Step)

@@ -3,13 +3,15 @@
 import importlib
 from typing import Any
 
+from topklab import aliases
 from topklab.api.inspection import explain, variants
 from topklab.api.route import route
 from topklab.api.topk import topk
 from topklab.core.errors import UnsupportedError
-from topklab.lab.traces import trace
 
 __version__ = "0.1.0"
+
+aliases.install()
 
 __all__ = ["UnsupportedError", "explain", "route", "topk", "trace", "variants"]
 
@@ -29,6 +31,7 @@ _LOADED_ON_FIRST_USE = {
     "override": "integrations.override",
     "register_variant": "api.register",
     "topk_chunks": "api.chunks",
+    "trace": "lab.traces",
     "warmup": "api.warmup",
 }
 

@@ -1,9 +1,8 @@
-"""A trace as JSON. A record is stored as the name of its class and its fields, and a tensor as its bits."""
+"""A trace as JSON. A record is stored as its name from trace_names.py and its fields, and a tensor as its bits."""
 
 import dataclasses
 import functools
 import json
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,11 +12,10 @@ import torch
 from topklab.core.files import replacing
 from topklab.core.keys import DTYPES, bits_of, dtype_name
 from topklab.core.trace import Step
-from topklab.dispatch.registry import registry
+from topklab.lab import trace_names
 
-FORMAT, VERSION = "topklab trace", 1
+FORMAT, VERSION = "topklab trace", 2
 _DTYPES = {dtype_name(dtype): dtype for dtype in DTYPES}
-_RECORDS = ("Problem", "Strides", "Outline", "OwnPlan")  # outside topklab.kernels, and not steps
 
 T = TypeVar("T")
 
@@ -35,11 +33,9 @@ def load(make: Callable[..., T], path: Path) -> T:
         raise ValueError(f"{path} is not a saved trace, or is cut short: {error}") from None
     if not isinstance(stored, dict) or stored.get("format") != FORMAT:
         raise ValueError(f"{path} is not a saved trace")
-    if stored.get("version") != VERSION:
-        raise ValueError(f"{path} has format version {stored.get('version')}, and this topklab reads {VERSION}")
-    classes = {
-        (kind.__module__, kind.__name__, names): kind for kind in _record_classes() for names in _stored_names(kind)
-    }
+    if stored.get("version") not in range(1, VERSION + 1):
+        raise ValueError(f"{path} has format version {stored.get('version')}, and this topklab reads up to {VERSION}")
+    classes = {(trace_names.name_of(kind), names): kind for kind in _record_classes() for names in _stored_names(kind)}
     try:
         return make(**{name: _decode(part, classes) for name, part in stored["trace"].items()})
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
@@ -56,13 +52,13 @@ def _encode(value: Any) -> Any:
     kind: type = type(value)
     if _field_names(kind) or dataclasses.is_dataclass(kind):
         fields = {name: _encode(getattr(value, name)) for name in _field_names(kind)}
-        return {"module": kind.__module__, "class": kind.__name__, "step": isinstance(value, Step), "fields": fields}
+        return {"record": trace_names.name_of(kind), "step": isinstance(value, Step), "fields": fields}
     if isinstance(value, tuple | list):
         return [_encode(each) for each in value]
     raise TypeError(f"a step's fields are numbers, strings and tuples of them, so {kind.__name__} cannot be saved")
 
 
-def _decode(stored: Any, classes: dict[tuple[str, str, tuple[str, ...]], type]) -> Any:
+def _decode(stored: Any, classes: dict[tuple[str, tuple[str, ...]], type]) -> Any:
     if isinstance(stored, list):
         return tuple(_decode(each, classes) for each in stored)
     if not isinstance(stored, dict):
@@ -72,19 +68,14 @@ def _decode(stored: Any, classes: dict[tuple[str, str, tuple[str, ...]], type]) 
         signed = bits_of(torch.empty(0, dtype=dtype)).dtype
         return torch.tensor(stored["bits"], dtype=signed).view(dtype) if "bits" in stored else dtype
     fields = {name: _decode(value, classes) for name, value in stored["fields"].items()}
-    known = classes.get((stored["module"], stored["class"], tuple(fields)))
-    return (known or _stand_in(stored["class"], tuple(fields), stored["step"]))(**fields)
+    name = stored.get("record") or trace_names.name_in_version_1(stored["module"], stored["class"])
+    known = classes.get((name, tuple(fields)))
+    return (known or _stand_in(name.rpartition(".")[2], tuple(fields), stored["step"]))(**fields)
 
 
 def _record_classes() -> Iterator[type]:
     """All that a file may name: topklab's plans and records, and the kinds of step that this process has defined."""
-    registry()  # loads every algorithm's
-    for name, module in list(sys.modules.items()):
-        for kind in vars(module).values() if name.startswith("topklab.") else ():
-            if not isinstance(kind, type) or not (dataclasses.is_dataclass(kind) or issubclass(kind, tuple)):
-                continue
-            if kind.__module__.startswith("topklab.kernels.") or kind.__name__ in _RECORDS:
-                yield kind
+    yield from trace_names.CLASSES.values()
     steps: list[type] = [Step]
     for kind in steps:
         steps += kind.__subclasses__()
