@@ -7,7 +7,7 @@ import torch
 import topklab
 from tests.inputs import make
 from tests.oracle import assert_topk
-from topklab.api.arrays import as_tensor
+from topklab.calls.arrays import as_tensor
 from topklab.core.keys import DTYPES, dtype_name
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -14,8 +14,8 @@ from tests.boundaries import problem_of
 from tests.inputs import make
 from tests.oracle import assert_topk
 from tests.test_compile import PROBLEMS
-from topklab.api.topk import forget_plans
-from topklab.core.device import A100, H100, device_of
+from topklab.calls.cache import forget_plans
+from topklab.core.device import A100, H100
 from topklab.core.problem import describe
 from topklab.dispatch import tunings
 from topklab.dispatch.choice import candidates_of, choose
@@ -25,6 +25,7 @@ from topklab.kernels.heuristic.plan import TilePlan
 from topklab.kernels.variant import Promises
 from topklab.lab import autotune as tuner
 from topklab.lab import timing
+from topklab.runtime.devices import device_of
 
 PROBLEM = problem_of(6, 200, 5)
 PLAN = TilePlan(2, 1, 64, 2)

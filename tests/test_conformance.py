@@ -11,8 +11,8 @@ import topklab
 from tests.boundaries import LINES, boundaries, shape_of
 from tests.inputs import KINDS, make
 from tests.oracle import assert_topk, check
-from topklab.core.device import device_of
 from topklab.core.keys import DTYPES, dtype_name
+from topklab.runtime.devices import device_of
 
 pytestmark = pytest.mark.parametrize("variant", list(topklab.variants()))
 

@@ -9,11 +9,11 @@ import torch
 
 import topklab
 from tests.inputs import KINDS, make
-from topklab.core.device import device_of
 from topklab.core.keys import DTYPES, bits_of, dtype_name, ordered_keys
 from topklab.core.problem import describe
 from topklab.kernels.sieve.shapes import Columns
 from topklab.kernels.sieve.variants import SIEVE
+from topklab.runtime.devices import device_of
 
 MOST_KERNELS = 80  # per dtype and direction: compiling takes far longer than running
 POOL = 1 << 20  # elements of each kind, of which every input is a view

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import topklab
-from topklab.api.topk import forget_plans
+from topklab.calls.cache import forget_plans
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python( gpu)?\n(.*?)^```$", re.M | re.S)

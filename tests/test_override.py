@@ -11,9 +11,9 @@ import torch
 import topklab
 from tests.inputs import make
 from tests.oracle import assert_topk
-from topklab.core.device import device_of
 from topklab.core.keys import dtype_name
 from topklab.integrations import override as override_module
+from topklab.runtime.devices import device_of
 
 OPERATORS = ("topk", "topk.values")
 

@@ -8,12 +8,12 @@ from tests.boundaries import problem_of
 from tests.emulator import emulated
 from tests.inputs import make
 from tests.oracle import assert_topk
-from topklab.api.reductions import plan_reduce
 from topklab.core.device import A100, H100, L4
 from topklab.kernels.reduce import launch, limits
 from topklab.kernels.reduce.blueprint import ROUTINES, TOP_K, Instruction, ReducePlan
 from topklab.kernels.reduce.plan import launches, plan
 from topklab.kernels.reduce.records import Merge, ThreadSlots
+from topklab.ops.extremes.function import plan_reduce
 
 
 def planned(shape, k, dim=-1, dtype=torch.float32, variant="cube", instruction="largest", **rules):

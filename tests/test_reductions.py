@@ -9,9 +9,9 @@ import topklab
 from tests.emulator import emulated
 from tests.inputs import KINDS, make
 from tests.oracle import expected_indices
-from topklab.api import reductions
-from topklab.api.reductions import plan_reduce, reduce
 from topklab.core.keys import DTYPES, bits_of, dtype_name
+from topklab.ops.extremes import function as reductions
+from topklab.ops.extremes.function import plan_reduce, reduce
 
 NAMES = ("max", "min")
 

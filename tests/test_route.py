@@ -11,11 +11,11 @@ import topklab
 from tests.inputs import make
 from tests.routing_reference import bitmatrix_of, reference
 from tests.triton_support import compiled_for, interpreted
-from topklab.api import route_eager
-from topklab.kernels.routing.layer import SCORES, Router
-from topklab.kernels.streaming import route_launch
-from topklab.kernels.streaming.route_plan import plan_route
 from topklab.kernels.variant import Refusal
+from topklab.ops.route import eager as route_eager
+from topklab.ops.route.layer import SCORES, Router
+from topklab.ops.route.tiles import launch as route_launch
+from topklab.ops.route.tiles.plan import plan_route
 
 DEEPSEEK = {"scores": "sigmoid", "bias": True, "groups": 8, "top_groups": 4, "renormalize": True, "scale": 2.5}
 LAYERS = {

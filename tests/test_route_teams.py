@@ -12,13 +12,13 @@ from tests.emulator import emulated
 from tests.inputs import KINDS, make
 from tests.routing_reference import bitmatrix_of, reference
 from tests.test_route import DEEPSEEK, assert_routes, kernels_for_cpu_tensors
-from topklab.api import route_eager
 from topklab.core.device import A100, H100
 from topklab.core.keys import bits_of
-from topklab.kernels.routing import launch
-from topklab.kernels.routing.layer import Batch, Router, Routing
-from topklab.kernels.routing.plan import TeamPlan, plan_teams
 from topklab.kernels.variant import Refusal
+from topklab.ops.route import eager as route_eager
+from topklab.ops.route.layer import Batch, Router, Routing
+from topklab.ops.route.teams import launch
+from topklab.ops.route.teams.plan import TeamPlan, plan_teams
 from topklab.runtime.cache import compiled
 
 ONE_SM = dataclasses.replace(H100, sms=1)

@@ -16,7 +16,7 @@ import topklab
 from tests.boundaries import problem_of
 from tests.inputs import make
 from tests.oracle import assert_topk
-from topklab.api import warmup as warmup_module
+from topklab.calls import warmup as warmup_module
 from topklab.core.device import A100, H100
 from topklab.core.keys import dtype_name
 from topklab.dispatch.choice import choose

@@ -9,12 +9,12 @@ import topklab
 from tests.emulator import emulated
 from tests.inputs import KINDS, make
 from tests.oracle import assert_topk, check
-from topklab.core.device import device_of
 from topklab.core.problem import describe
 from topklab.kernels.sieve.records import Survivors
 from topklab.kernels.sieve.shapes import Buckets, Columns, LargeK, LongRows, ShortRows, Sieve, held_each
 from topklab.kernels.sieve.variants import SIEVE
 from topklab.kernels.variant import Tensors
+from topklab.runtime.devices import device_of
 
 F32, BF16, F16, F64, U8 = torch.float32, torch.bfloat16, torch.float16, torch.float64, torch.uint8
 MERGE = Sieve(64, 256, 3, 20)

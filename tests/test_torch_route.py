@@ -13,8 +13,8 @@ from tests.routing_reference import reference
 from tests.test_route import assert_close, kernels_for_cpu_tensors, layer
 from tests.test_torch_topk import compiled
 from tests.triton_support import compiled_for
-from topklab.api import route_op
-from topklab.kernels.routing import launch
+from topklab.ops.route import operator as route_op
+from topklab.ops.route.teams import launch
 from topklab.runtime.cache import compiled as compiled_cubin
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script:DeprecationWarning")

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 import topklab
 from tests.inputs import make
 from tests.oracle import assert_topk
-from topklab.api import topk as topk_module
+from topklab.ops.topk import function as topk_module
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.(script|trace):DeprecationWarning")
 

@@ -4,10 +4,10 @@ import importlib
 from typing import Any
 
 from topklab import aliases
-from topklab.api.inspection import explain, variants
-from topklab.api.route import route
-from topklab.api.topk import topk
 from topklab.core.errors import UnsupportedError
+from topklab.ops.route.function import route
+from topklab.ops.topk.function import topk
+from topklab.ops.topk.inspection import explain, variants
 
 __version__ = "0.1.0"
 
@@ -18,21 +18,21 @@ __all__ = ["UnsupportedError", "explain", "route", "topk", "trace", "variants"]
 _LOADED_ON_FIRST_USE = {
     "Snapshot": "core.trace",
     "Step": "core.trace",
-    "argmax": "api.reductions",
-    "argmin": "api.reductions",
+    "argmax": "ops.extremes.function",
+    "argmin": "ops.extremes.function",
     "autotune": "lab.autotune",
     "bench": "lab.bench",
     "check": "lab.check",
     "load_tensor": "lab.tensor_files",
     "load_trace": "lab.traces",
-    "include_dir": "api.headers",
-    "max": "api.reductions",
-    "min": "api.reductions",
+    "include_dir": "runtime.headers",
+    "max": "ops.extremes.function",
+    "min": "ops.extremes.function",
     "override": "integrations.override",
-    "register_variant": "api.register",
-    "topk_chunks": "api.chunks",
+    "register_variant": "ops.topk.register",
+    "topk_chunks": "ops.topk.chunks",
     "trace": "lab.traces",
-    "warmup": "api.warmup",
+    "warmup": "calls.warmup",
 }
 
 

@@ -12,7 +12,13 @@ from types import CodeType, ModuleType
 from typing import Any
 
 # A module that was split has several successors. A package that is gone has none, and only leads to its modules.
-MOVED: dict[str, tuple[str, ...]] = {}
+MOVED: dict[str, tuple[str, ...]] = {
+    "topklab.api": (),
+    "topklab.api.reductions": ("topklab.ops.extremes.function",),
+    "topklab.api.register": ("topklab.ops.topk.register",),
+    "topklab.kernels.routing": (),
+    "topklab.kernels.routing.layer": ("topklab.ops.route.layer",),
+}
 
 
 class _Forwarder:

@@ -5,9 +5,9 @@ import math
 import torch
 import torch.distributed as dist
 
-from topklab.api import arguments, gradient
-from topklab.api.topk import topk as local_topk
+from topklab.calls import arguments, gradient
 from topklab.core.keys import bits_of, worst_value
+from topklab.ops.topk.function import topk as local_topk
 
 __all__ = ["topk"]
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-from topklab.api import runners
-from topklab.api.topk import forget_plans
+from topklab.calls.cache import forget_plans
 from topklab.core.files import replacing
+from topklab.ops.topk import runners
 from topklab.runtime import driver
 from topklab.runtime.cache import cache_dir
 from topklab.runtime.nvrtc import INCLUDE_DIR

@@ -10,8 +10,8 @@ import typer
 from cuda.bindings import nvrtc
 
 import topklab
-from topklab.core.device import device_of
 from topklab.runtime.cache import cache_dir
+from topklab.runtime.devices import device_of
 
 _OLDEST = (8, 0)
 # The module to look for, the extra that brings it, and what needs it.

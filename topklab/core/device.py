@@ -1,10 +1,6 @@
 """A GPU as plain data, so that every plan can be made and tested without one."""
 
-import functools
 from dataclasses import dataclass
-from typing import Any
-
-import torch
 
 
 @dataclass(frozen=True)
@@ -35,25 +31,3 @@ class Device:
 H100 = Device("NVIDIA H100 80GB HBM3", 132, (9, 0), 227 << 10, 228 << 10, 2048, 50 << 20)
 A100 = Device("NVIDIA A100", 108, (8, 0), 163 << 10, 164 << 10, 2048, 40 << 20)
 L4 = Device("NVIDIA L4", 58, (8, 9), 99 << 10, 100 << 10, 1536, 48 << 20)
-
-
-def device_of(where: torch.device) -> Device:
-    """The GPU that holds a tensor. Models and explanations of CPU tensors are planned for an H100."""
-    if where.type != "cuda":
-        return H100
-    return _installed(torch.cuda.current_device() if where.index is None else where.index)
-
-
-@functools.cache
-def _installed(index: int) -> Device:
-    found: Any = torch.cuda.get_device_properties(index)
-    return Device(
-        name=found.name,
-        sms=found.multi_processor_count,
-        capability=(found.major, found.minor),
-        shared_per_block=found.shared_memory_per_block_optin,
-        shared_per_sm=found.shared_memory_per_multiprocessor,
-        threads_per_sm=found.max_threads_per_multi_processor,
-        l2_bytes=found.L2_cache_size,
-        vendor="rocm" if torch.version.hip else "cuda",
-    )

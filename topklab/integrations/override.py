@@ -8,13 +8,13 @@ from typing import Self
 
 import torch
 
-from topklab.api.topk import topk
-from topklab.core.device import device_of
 from topklab.core.errors import UnsupportedError
 from topklab.dispatch.registry import DEFAULT
 from topklab.integrations.policies import POLICIES, Call, Operand
 from topklab.integrations.registration import intercept
 from topklab.kernels.variant import Refusal
+from topklab.ops.topk.function import topk
+from topklab.runtime.devices import device_of
 
 _Pair = tuple[torch.Tensor, torch.Tensor]
 _Options = tuple[int, int, bool, bool]  # k, dim, largest, sorted

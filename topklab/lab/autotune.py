@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from topklab.api.inspection import checked_problem
-from topklab.api.topk import forget_plans, topk
-from topklab.core.device import Device, device_of
+from topklab.calls.cache import forget_plans
+from topklab.core.device import Device
 from topklab.core.errors import UnsupportedError, require
 from topklab.core.keys import bits_of
 from topklab.core.problem import VECTOR_BYTES, Problem, address, describe
@@ -21,6 +20,9 @@ from topklab.dispatch import tunings
 from topklab.dispatch.choice import candidates_of, choose
 from topklab.dispatch.registry import DEFAULT, lookup, registry
 from topklab.lab import timing
+from topklab.ops.topk.function import topk
+from topklab.ops.topk.inspection import checked_problem
+from topklab.runtime.devices import device_of
 
 _MARGIN = 1.03  # a default plan keeps its place unless it is this much slower, so that noise changes nothing
 # A candidate whose one call takes this much longer than the best so far has lost, and a few calls are all that it gets.

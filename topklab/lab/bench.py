@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from topklab.api import arguments, arrays
+from topklab.calls import arguments, arrays
 from topklab.core.errors import UnsupportedError, require
 from topklab.core.keys import dtype_name
 from topklab.lab import measure, timing

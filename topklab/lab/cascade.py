@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import torch
 
-from topklab.api.arguments import as_int
+from topklab.calls.arguments import as_int
 from topklab.core.errors import require
 from topklab.core.keys import bits_of, dtype_name
 from topklab.core.problem import address

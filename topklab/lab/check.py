@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from topklab.api.arguments import as_int
+from topklab.calls.arguments import as_int
 from topklab.core.keys import DTYPES, bits_of, dtype_name
 from topklab.kernels.variant import Promises
 from topklab.lab.check_faults import Fault, Kind, Result, faults_of

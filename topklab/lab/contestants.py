@@ -10,14 +10,15 @@ from typing import Any
 
 import torch
 
-from topklab.api.topk import topk
-from topklab.core.device import Device, device_of
+from topklab.core.device import Device
 from topklab.core.problem import describe
 from topklab.dispatch.choice import choose
 from topklab.dispatch.registry import lookup
 from topklab.lab.floor import Floor
 from topklab.lab.peers import cub, gvr2, packaged, tl_topk
 from topklab.lab.workloads import Call, Result, Workload
+from topklab.ops.topk.function import topk
+from topklab.runtime.devices import device_of
 
 
 @dataclass(frozen=True)

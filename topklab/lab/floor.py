@@ -4,10 +4,10 @@ from pathlib import Path
 
 import torch
 
-from topklab.core.device import device_of
 from topklab.core.integers import ceil_div, clamp
 from topklab.core.problem import VECTOR_BYTES
 from topklab.lab.workloads import Workload
+from topklab.runtime.devices import device_of
 from topklab.runtime.launcher import Launch
 from topklab.runtime.nvrtc import CudaSource
 

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 import topklab
-from topklab.core.device import device_of
 from topklab.lab.assets import ROOT
 from topklab.lab.runs import FORMAT_VERSION
 from topklab.lab.settings import Settings
+from topklab.runtime.devices import device_of
 
 
 def manifest_of(settings: Settings, where: torch.device, commit: str | None = None) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from topklab.core.device import device_of
 from topklab.core.errors import require
 from topklab.core.keys import dtype_name
 from topklab.integrations import override
@@ -23,6 +22,7 @@ from topklab.lab.referee import Referee
 from topklab.lab.runs import COLUMNS, Run
 from topklab.lab.settings import Settings
 from topklab.lab.workloads import Workload
+from topklab.runtime.devices import device_of
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from topklab.api.topk import topk
+from topklab.ops.topk.function import topk
 
 CASES = ((1, 151936, 50), (128, 256, 8))  # sampling one token, and routing a small batch
 _EAGER_ROWS = ("Host time per call", "Wall time per call, back to back", "One call and a synchronise")

@@ -8,7 +8,7 @@ import math
 
 import torch
 
-from topklab.api import arguments
+from topklab.calls import arguments
 from topklab.core.errors import UnsupportedError, require
 from topklab.core.integers import ceil_div, next_power_of_two
 from topklab.core.keys import bits_of

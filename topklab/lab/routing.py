@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from topklab.api.route import route
-from topklab.api.topk import topk
-from topklab.kernels.routing.layer import RENORMALIZE_EPSILON, Batch, Router
-from topklab.kernels.streaming.route_launch import backward
 from topklab.lab.floor import Floor
 from topklab.lab.overhead import burst_microseconds
 from topklab.lab.timing import Replay, flush_buffer, inputs_needed
 from topklab.lab.workloads import Workload
+from topklab.ops.route.function import route
+from topklab.ops.route.layer import RENORMALIZE_EPSILON, Batch, Router
+from topklab.ops.route.tiles.launch import backward
+from topklab.ops.topk.function import topk
 
 ROWS, FEW_ROWS = 16384, 64
 GPT_OSS = Router(128, 4, torch.bfloat16)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from topklab.api import arrays
+from topklab.calls import arrays
 from topklab.core.errors import MissingExtraError, require
 from topklab.core.keys import DTYPES, dtype_name
 

@@ -3,7 +3,6 @@
 A stored name never changes. When a class moves or is renamed, only the right-hand side of `CLASSES` does.
 """
 
-from topklab.api.register import OwnPlan
 from topklab.core import outline, problem, trace
 from topklab.kernels.atomic import plan as atomic_plan
 from topklab.kernels.atomic import records as atomic
@@ -17,6 +16,7 @@ from topklab.kernels.sieve import records as sieve
 from topklab.kernels.sieve import shapes as sieve_plans
 from topklab.kernels.streaming import plan as streaming_plan
 from topklab.kernels.streaming import records as streaming
+from topklab.ops.topk.register import OwnPlan
 
 CLASSES: dict[str, type] = {
     "core.Outline": outline.Outline,

@@ -10,11 +10,12 @@ from typing import Any
 
 import torch
 
-from topklab.api import arguments, inspection
+from topklab.calls import arguments
 from topklab.core import trace as records
 from topklab.core.errors import require
 from topklab.core.outline import Outline, outline_of
 from topklab.lab import trace_files
+from topklab.ops.topk import inspection
 
 
 @dataclass(frozen=True)

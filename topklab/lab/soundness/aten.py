@@ -5,12 +5,12 @@ from typing import Any
 import torch
 
 import topklab
-from topklab.core.device import device_of
 from topklab.core.keys import bits_of
 from topklab.lab.check_faults import expected_of
 from topklab.lab.check_inputs import HARD_INPUTS, Case, Shape
 from topklab.lab.check_report import spell, spell_runs
 from topklab.lab.check_shrink import shrink
+from topklab.runtime.devices import device_of
 
 # (n, k) inside the published gate, which also asks for a row per SM. aten sorts k up to 128 in another way than more.
 GATED = ((128, 64), (2048, 256), (8192, 1024))

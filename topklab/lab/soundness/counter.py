@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 import torch
 
-from topklab.core.device import Device, device_of
+from topklab.core.device import Device
 from topklab.lab import cascade
 from topklab.lab.soundness import edits
+from topklab.runtime.devices import device_of
 
 Fate = Literal["right", "reads twice", "never ends"]
 

@@ -7,14 +7,15 @@ from typing import Any
 import torch
 
 import topklab
-from topklab.api.inspection import checked_problem
-from topklab.core.device import Device, device_of
+from topklab.core.device import Device
 from topklab.dispatch.choice import plan_or_refusal
 from topklab.kernels.variant import Refusal, Variant
 from topklab.lab.check import Subject
 from topklab.lab.check_inputs import HARD_INPUTS, Case
 from topklab.lab.distributions import real_logits
 from topklab.lab.soundness.smallest import CORRECTED, KERNELS, PUBLISHED, STREAMING
+from topklab.ops.topk.inspection import checked_problem
+from topklab.runtime.devices import device_of
 
 LOGITS = "real logits"
 _LOGITS_K = 16

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from topklab.api.topk import topk
 from topklab.core.device import Device
 from topklab.core.errors import UnsupportedError
 from topklab.core.keys import DTYPES
@@ -24,6 +23,7 @@ from topklab.lab.settings import Names, Settings, words
 from topklab.lab.sweeps.counting import count_atomics
 from topklab.lab.sweeps.running import Case, sizes
 from topklab.lab.workloads import Call, Workload, parse
+from topklab.ops.topk.function import topk
 
 MOST_ELEMENTS = 1 << 26  # of a cell of the landscape's grids
 GATED = ("register", "radix", "radix_deterministic")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import torch
 
-from topklab.core.device import device_of
 from topklab.lab import cascade
+from topklab.runtime.devices import device_of
 
 COUNTERS = ("shared_atomics", "warp_atomics", "global_atomics")  # in the order of counting.cu
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import torch
 
-from topklab.core.device import Device, device_of
+from topklab.core.device import Device
 from topklab.core.errors import UnsupportedError, require
 from topklab.core.integers import clamp
 from topklab.lab import measure, sources, timing
@@ -21,6 +21,7 @@ from topklab.lab.measure import Progress, Record
 from topklab.lab.runs import COLUMNS, Run
 from topklab.lab.settings import Names, Settings, words
 from topklab.lab.workloads import Call, Workload
+from topklab.runtime.devices import device_of
 
 # A slow contestant gets only the inputs for a replay that hides the graph's launch. No host's overhead is that slow.
 _SLOW_S, _REPLAY_S = 150e-6, 1e-3

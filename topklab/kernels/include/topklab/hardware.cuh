@@ -76,8 +76,10 @@ TOPKLAB_DEVICE void admit_next_kernel() {
 // A barrier over all threads of a cluster, in two halves. From sm_90 on. It orders accesses to shared memory only,
 // which spares it the wait for global memory that the default form has.
 TOPKLAB_DEVICE void cluster_arrive() {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
   asm volatile("fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
+#elif __CUDA_ARCH__ >= 900  // Compilers before CUDA 12.8 lack that fence, so they get the default form.
+  asm volatile("barrier.cluster.arrive;" ::: "memory");
 #endif
 }
 

@@ -10,7 +10,7 @@
 namespace topklab {
 
 template <typename Order>
-struct Candidates : Entries<If<sizeof(typename Order::Bits) == 8, u128, u64>, BITS<typename Order::Bits>> {
+struct EntryMaker : Entries<If<sizeof(typename Order::Bits) == 8, u128, u64>, BITS<typename Order::Bits>> {
   template <typename Element>
   TOPKLAB_DEVICE auto of(Element element, u32 index) const {
     return this->make(Order::key(bit_cast<typename Order::Bits>(element)), index);
@@ -24,9 +24,9 @@ template <typename Order, int MOST_K, typename Load, typename Emit>
 TOPKLAB_DEVICE void warp_topk(u32 n, u32 k, Load load, Emit emit) {
   static_assert(0 < MOST_K && MOST_K <= 256 && (MOST_K & (MOST_K - 1)) == 0, "MOST_K is a power of two, up to 256");
   constexpr int HALF = WARP / 2, EACH = MOST_K > 2 * HALF ? MOST_K / HALF : 2;
-  using Entry = typename Candidates<Order>::Entry;
+  using Entry = typename EntryMaker<Order>::Entry;
   if (k == 0) return;
-  const Candidates<Order> candidates;
+  const EntryMaker<Order> maker;
   Entry items[EACH] = {}, kth = 0;
   for (u32 start = 0; start < n; start += HALF * EACH) {
     bool improves = false;
@@ -34,7 +34,7 @@ TOPKLAB_DEVICE void warp_topk(u32 n, u32 k, Load load, Emit emit) {
 #pragma unroll
       for (int i = 0; i < EACH; ++i) {
         const u32 index = start + i * HALF + lane_id() - HALF;
-        items[i] = index < n ? candidates.of(load(index), index) : 0;
+        items[i] = index < n ? maker.of(load(index), index) : 0;
         improves |= items[i] > kth;
       }
     }
@@ -44,14 +44,14 @@ TOPKLAB_DEVICE void warp_topk(u32 n, u32 k, Load load, Emit emit) {
   }
 #pragma unroll
   for (int i = 0; i < EACH; ++i)
-    if (const u32 rank = lane_id() * EACH + i; rank < lesser(k, n)) emit(rank, u32(candidates.index(items[i])));
+    if (const u32 rank = lane_id() * EACH + i; rank < lesser(k, n)) emit(rank, u32(maker.index(items[i])));
 }
 
 // Declare one in shared memory: it takes about 180 bytes for each thread. THREADS is the size of the block.
 template <typename Order, int THREADS>
 class BlockTopK {
   static_assert(WARP <= THREADS && THREADS <= 1024 && (THREADS & (THREADS - 1)) == 0, "THREADS is a power of two");
-  using Entry = typename Candidates<Order>::Entry;
+  using Entry = typename EntryMaker<Order>::Entry;
   using Ranker = Ranking<Entry, THREADS>;
 
  public:
@@ -60,7 +60,7 @@ class BlockTopK {
   // All threads call it together, with the same n and k <= MOST_K. It ends with a barrier, and may be called again.
   template <typename Load, typename Emit>
   TOPKLAB_DEVICE void select(u32 n, u32 k, Load load, Emit emit) {
-    const Candidates<Order> candidates;
+    const EntryMaker<Order> maker;
     if (threadIdx.x == 0) size = 0;
     __syncthreads();
     if (k == 0 || n == 0) return;
@@ -69,13 +69,13 @@ class BlockTopK {
     for (u32 start = 0; start < n; start += MOST_K) {
       if (count > MOST_K) kth = keep_best(count, k);  // so that there is room for all of this step
       for (u32 index = start + threadIdx.x; index < lesser(start + MOST_K, n); index += THREADS)
-        if (const Entry entry = candidates.of(load(index), index); entry > kth) entries[atomicAdd(&size, 1u)] = entry;
+        if (const Entry entry = maker.of(load(index), index); entry > kth) entries[atomicAdd(&size, 1u)] = entry;
       __syncthreads();
       count = size;
       __syncthreads();
     }
     ranker.survey_and_rank(entries, count, 0, lesser(k, count), scratch,
-                           [&](u32 rank, Entry entry) { emit(rank, u32(candidates.index(entry))); });
+                           [&](u32 rank, Entry entry) { emit(rank, u32(maker.index(entry))); });
     __syncthreads();
   }
 

@@ -1,0 +1,1 @@
+from topklab.calls.eager import forget_plans as forget_plans

@@ -1,0 +1,1 @@
+"""`topklab.max`, `min`, `argmax` and `argmin`."""

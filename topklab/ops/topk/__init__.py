@@ -1,0 +1,1 @@
+"""`topklab.topk`, and the functions that are built on it."""
