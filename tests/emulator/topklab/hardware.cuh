@@ -9,7 +9,7 @@ T& dynamic_shared() {
 }
 inline float max_or_nan(float a, float b) { return a != a || b != b ? NAN : fmaxf(a, b); }
 inline float half_to_float(u16 bits) { return bit_cast<_Float16>(bits); }
-inline u32 sum_bits(float a, float b) { return a + b != a + b ? 0x7fffffff : bit_cast<u32>(a + b); }
+inline u32 bits_of_sum(float a, float b) { return a + b != a + b ? 0x7fffffff : bit_cast<u32>(a + b); }
 template <bool HALF, typename Operation>
 u32 on_halves(u32 a, u32 b, u32 c, Operation operation) {
   u32 result = 0;
@@ -21,15 +21,15 @@ u32 on_halves(u32 a, u32 b, u32 c, Operation operation) {
   return result;
 }
 template <bool HALF>
-u32 pair_multiply_add(u32 a, u32 b, u32 c) {
+u32 pair_fma(u32 a, u32 b, u32 c) {
   return on_halves<HALF>(a, b, c, [](float x, float y, float z) { return x * y + z; });
 }
 template <bool HALF, bool HIGHER>
 u32 pair_extreme(u32 a, u32 b) {
   return on_halves<HALF>(a, b, 0, [](float x, float y, float) { return HIGHER ? max_or_nan(x, y) : fminf(x, y); });
 }
-inline u32 lanes_that_agree(u32 x, u32 bit) { return __ballot_sync(~0u, x & bit) ^ (x & bit ? 0 : ~0u); }
-inline void prefetch(const void* from, u32 bytes) {
+inline u32 match_bit(u32 x, u32 bit) { return __ballot_sync(~0u, x & bit) ^ (x & bit ? 0 : ~0u); }
+inline void prefetch_l2(const void* from, u32 bytes) {
   if ((size_t(from) | bytes) % 16) abort();
 }
 inline void await_previous_kernel() {}
@@ -37,7 +37,7 @@ inline void admit_next_kernel() {}
 inline void cluster_arrive() { emulator::self->cluster_phase = emulator::cluster.arrive(); }
 inline void cluster_wait() { emulator::cluster.wait(emulator::self->cluster_phase); }
 template <typename T>
-T* in_block(T* mine, u32 block) {
+T* map_shared_rank(T* mine, u32 block) {
   return (T*)(emulator::blocks[block].shared + ((char*)mine - emulator::self->block->shared));
 }
 }  // namespace topklab

@@ -46,9 +46,10 @@ struct Walker {
     Loaded loaded[LOADS];
     __syncwarp();  // lanes that parted ways in the slots must load together again
 #pragma unroll
-    for (int load = 0; load < LOADS; ++load) loaded[load] = Loaded::load_once(input + (first + load * step) * stride);
+    for (int load = 0; load < LOADS; ++load)
+      loaded[load] = Loaded::load_streaming(input + (first + load * step) * stride);
     if (PEEK) floor = cascade.last();
-    const auto cut = Ranking::cut(stage.least(floor));
+    const auto cut = Ranking::bound_value(stage.least(floor));
 #pragma unroll
     for (int i = 0; i < LOADS * VECTOR; ++i) {
       const Bits bits = loaded[i / VECTOR][i % VECTOR];
@@ -59,7 +60,7 @@ struct Walker {
   TOPKLAB_DEVICE void last_tile(const Bits* input, i64 stride, i64 first, i64 length) {
     for (; first < length; first += blockDim.x * VECTOR)
 #pragma unroll 1
-      for (i64 index = first; index < lesser(first + VECTOR, length); ++index) offer(input[index * stride], index);
+      for (i64 index = first; index < min_of(first + VECTOR, length); ++index) offer(input[index * stride], index);
   }
 
   // In each trip over the grid, tile number t goes to block t. A second pass needs only the tiles of the blocks that

@@ -52,7 +52,7 @@ struct Cascade {
   // Carry an entry down from a slot below k. Returns what falls off the end.
   TOPKLAB_DEVICE u64 insert(u64 entry, int slot = 0) const {
 #pragma unroll 1
-    do entry = lesser(entry, visit(slot, entry));
+    do entry = min_of(entry, visit(slot, entry));
     while (++slot < k);
     return entry;
   }

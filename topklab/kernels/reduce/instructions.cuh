@@ -14,7 +14,7 @@ using Format = FORMAT;
 using Direction = Order<Format, LARGEST>;
 using Bits = Format::Bits;
 using Key = Format::Key;
-using Position = If<ACCUMULATOR_BITS == 128, u64, u32>;
+using Position = Conditional<ACCUMULATOR_BITS == 128, u64, u32>;
 constexpr bool HAS_INDICES = INDEX_BYTES > 0;
 
 // Top-k ranks NaN above +inf in both directions. For min, as for max, NaN beats every number.
@@ -23,11 +23,11 @@ constexpr bool NAN_BEATS_LOWEST = EXTREME && !LARGEST && Format::IS_FLOAT;
 // With indices, an entry is an ordered key above the element's position.
 template <typename F>
 struct WithPositions {
-  using Packing = Entries<Entry, BITS<Key>>;
+  using Packing = EntryCodec<Entry, BITS<Key>>;
 
   static TOPKLAB_DEVICE Entry entry_of(Bits bits, Position position) {
     const bool promoted = NAN_BEATS_LOWEST && F::key(bits) == F::HIGHEST;
-    return Packing(BITS<Position>).make(promoted ? Key(Bits(-1)) : Direction::key(bits), position);
+    return Packing(BITS<Position>).pack(promoted ? Key(Bits(-1)) : Direction::key(bits), position);
   }
   static TOPKLAB_DEVICE Position position_of(Entry entry) { return Packing(BITS<Position>).index(entry); }
   static TOPKLAB_DEVICE Key key_of(Entry entry) { return Packing::key(entry); }
@@ -36,7 +36,7 @@ struct WithPositions {
   static TOPKLAB_DEVICE Bits value_of(Entry entry, const Bits* row, i64 stride) {
     const Key key = key_of(entry);
     const bool promoted = NAN_BEATS_LOWEST && key == Bits(-1);
-    return Direction::key_keeps_bits(key) && !promoted ? Direction::bits(key) : row[position_of(entry) * stride];
+    return Direction::key_is_lossless(key) && !promoted ? Direction::bits(key) : row[position_of(entry) * stride];
   }
 };
 
@@ -65,7 +65,7 @@ struct ValuesAlone {
   static TOPKLAB_DEVICE Bits flip(bool negative) { return negative ? Bits(-1) : Bits(F::SIGN); }
 };
 
-using Ranking = If<HAS_INDICES, WithPositions<Format>, ValuesAlone<Format>>;
+using Ranking = Conditional<HAS_INDICES, WithPositions<Format>, ValuesAlone<Format>>;
 
 // Every element goes through the selection network. It lies at `position + offset`.
 struct Selection {
@@ -108,6 +108,6 @@ struct Champion {
   }
 };
 
-using Accumulator = If<EXTREME && HAS_INDICES, Champion, Selection>;
+using Accumulator = Conditional<EXTREME && HAS_INDICES, Champion, Selection>;
 
 }  // namespace topklab

@@ -3,8 +3,8 @@
 
 namespace topklab {
 
-using ValueOut = If<WIDENS, Format::Value, Bits>;
-using IndexOut = If<INDEX_BYTES == 8, i64, int>;
+using ValueOut = Conditional<WIDENS, Format::Value, Bits>;
+using IndexOut = Conditional<INDEX_BYTES == 8, i64, int>;
 
 // Neighbouring outputs that one instruction stores.
 template <typename T>

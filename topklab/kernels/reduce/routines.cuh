@@ -9,7 +9,7 @@
 
 namespace topklab {
 
-using Address = If<ADDRESS_BITS == 32, u32, u64>;
+using Address = Conditional<ADDRESS_BITS == 32, u32, u64>;
 
 // A vector holds neighbours along the axis (parallel) or one element of neighbouring outputs (perpendicular).
 constexpr int ALONG = PERPENDICULAR ? 1 : WIDTH, OUTPUTS = WIDTH / ALONG;
@@ -75,7 +75,7 @@ struct Pieces {
   Address head, vectors, tail;
 
   TOPKLAB_DEVICE Pieces(const Bits* input, Address length) {
-    head = CHECKED ? lesser<Address>(-u64(input) / sizeof(Bits) % ALONG, length) : 0;
+    head = CHECKED ? min_of<Address>(-u64(input) / sizeof(Bits) % ALONG, length) : 0;
     vectors = (length - head) / ALONG;
     tail = CHECKED ? (length - head) % ALONG : 0;
   }
@@ -160,7 +160,7 @@ TOPKLAB_DEVICE void take_through_shared(Accumulator* held, u32 distance, const T
                                         int depth) {
   const u32 run_start = threadIdx.x & -(2 * distance), place = threadIdx.x - run_start - seat.column;
   Entry* mail =
-      &dynamic_shared<Entry>() + (run_start / (2 * WARP) * OUTPUTS * depth << teams.column_bits) + seat.column;
+      &dynamic_shared<Entry>() + (run_start / (2 * WARP_THREADS) * OUTPUTS * depth << teams.column_bits) + seat.column;
   if (place == distance) {
 #pragma unroll
     for (int output = 0; output < OUTPUTS; ++output)
@@ -181,7 +181,7 @@ TOPKLAB_DEVICE void merge_team(Accumulator* held, const Teams& teams, const Seat
 #pragma unroll 1
   for (u32 level = 0; level < teams.team_bits; ++level) {
     const u32 distance = 1u << (teams.column_bits + level);
-    if (distance < WARP) take_by_shuffle(held, distance, depth);
+    if (distance < WARP_THREADS) take_by_shuffle(held, distance, depth);
     else take_through_shared(held, distance, teams, seat, depth);
 #pragma unroll
     for (int output = 0; output < OUTPUTS; ++output) held[output].slots.restore_order(depth);

@@ -5,7 +5,7 @@
 namespace topklab {
 
 // What a slot holds. A greater entry is better, and 0 is empty.
-using Entry = If<ACCUMULATOR_BITS == 32, u32, If<ACCUMULATOR_BITS == 64, u64, u128>>;
+using Entry = Conditional<ACCUMULATOR_BITS == 32, u32, Conditional<ACCUMULATOR_BITS == 64, u64, u128>>;
 
 // The top three words of an entry. They keep 300 slots of 64-bit keys under 4 KiB.
 struct ThreeWords {
@@ -26,7 +26,7 @@ TOPKLAB_DEVICE int depth_for(int k) { return UNROLLED ? SLOTS : k; }
 
 // The best entries seen so far, best first.
 struct Slots {
-  If<ACCUMULATOR_BITS == 96, ThreeWords, Entry> cells[SLOTS];
+  Conditional<ACCUMULATOR_BITS == 96, ThreeWords, Entry> cells[SLOTS];
 
   TOPKLAB_DEVICE Entry operator[](int i) const { return cells[i]; }
 
@@ -40,7 +40,7 @@ struct Slots {
 #pragma unroll INSERT_UNROLLING
     for (int i = 0; i < depth; ++i) {
       Entry kept = cells[i];
-      put_greater_first(kept, carried);
+      compare_exchange(kept, carried);
       cells[i] = kept;
     }
   }
@@ -53,8 +53,8 @@ struct Slots {
     for (int i = 0; i < (depth + 1) / 2; ++i) {
       const int mirror = depth - 1 - i;
       const Entry for_front = other(mirror), for_back = i == mirror ? for_front : other(i);
-      cells[i] = greater<Entry>(cells[i], for_front);
-      cells[mirror] = greater<Entry>(cells[mirror], for_back);
+      cells[i] = max_of<Entry>(cells[i], for_front);
+      cells[mirror] = max_of<Entry>(cells[mirror], for_back);
     }
   }
 
@@ -77,7 +77,7 @@ struct Slots {
  private:
   TOPKLAB_DEVICE void order(int front, int back) {
     Entry first = cells[front], second = cells[back];
-    put_greater_first(first, second);
+    compare_exchange(first, second);
     cells[front] = first, cells[back] = second;
   }
 };

@@ -8,28 +8,28 @@ using QuickTest = Cut<Ordering>;
 template <int STEP, int COUNT>
 class Batch {
   using Items = Vector<Bits, COUNT>;
-  using Part = typename Items::Part;
+  using Word = typename Items::Word;
 
   const RowElements& row;
   const u32 start, real;  // the first `real` lie within the row
   Items items = {};
 
   // items[number], without the local memory that a run-time index would cost.
-  template <int PARTS = COUNT / Items::PER_PART, int HALF = 16>
-  static TOPKLAB_DEVICE Part pick(const Part* parts, u32 number) {
+  template <int PARTS = COUNT / Items::PER_WORD, int HALF = 16>
+  static TOPKLAB_DEVICE Word pick(const Word* parts, u32 number) {
     if constexpr (PARTS == 1) {
-      return parts[0] >> number % Items::PER_PART * BITS<Bits>;
+      return parts[0] >> number % Items::PER_WORD * BITS<Bits>;
     } else if constexpr (PARTS <= HALF) {
       return pick<PARTS, HALF / 2>(parts, number);
     } else {
-      const Part low = pick<HALF, HALF / 2>(parts, number), high = pick<PARTS - HALF, HALF / 2>(parts + HALF, number);
-      return number & HALF * Items::PER_PART ? high : low;
+      const Word low = pick<HALF, HALF / 2>(parts, number), high = pick<PARTS - HALF, HALF / 2>(parts + HALF, number);
+      return number & HALF * Items::PER_WORD ? high : low;
     }
   }
 
   // How many of the positions lie before `end`.
   TOPKLAB_DEVICE u32 count_before(u32 end) const {
-    return lesser((greater(end, start) - start + STEP - 1) / STEP, u32(COUNT));
+    return min_of((max_of(end, start) - start + STEP - 1) / STEP, u32(COUNT));
   }
 
  public:
@@ -50,7 +50,7 @@ class Batch {
   // Of the element that a bit of a mask stands for.
   TOPKLAB_DEVICE Entry entry(u32 bit) const {
     const u32 j = QuickTest::element_of(bit);
-    return row.entry(row.key(pick(items.parts, j)), start + j * STEP);
+    return row.entry(row.key(pick(items.words, j)), start + j * STEP);
   }
 
   // A mask of the elements that may reach the bound. `with_ties` is the bound's cut.

@@ -4,9 +4,9 @@
 #include "topklab/filter.cuh"
 #include "topklab/rank.cuh"
 
-constexpr int THREADS = PLAN_THREADS, WARPS = THREADS / WARP;
+constexpr int THREADS = PLAN_THREADS, WARPS = THREADS / WARP_THREADS;
 constexpr bool MERGES = PLAN_MERGES;
-using Segment = If<MERGES, Candidates<Entry>, RowElements>;
+using Segment = Conditional<MERGES, Candidates<Entry>, RowElements>;
 
 struct Buffer {  // shapes.py's shared_bytes is an upper bound on its size
   Ranking<Entry, THREADS> ranking;

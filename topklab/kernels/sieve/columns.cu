@@ -4,7 +4,7 @@
 // Batches are taken from both ends in turn, so a sorted row raises its bound at once.
 #include "batch.cuh"
 
-constexpr int WARPS = PLAN_WARPS, THREADS = WARPS * WARP, IN_FLIGHT = sizeof(Bits) == 8 ? 8 : 16;
+constexpr int WARPS = PLAN_WARPS, THREADS = WARPS * WARP_THREADS, IN_FLIGHT = sizeof(Bits) == 8 ? 8 : 16;
 constexpr int SLOTS_EACH = 8, SLOTS = WARPS * SLOTS_EACH;  // a team of WARPS lanes sorts one list
 
 using ColumnBatch = Batch<WARPS, IN_FLIGHT>;
@@ -16,8 +16,8 @@ struct Settings {
 };
 
 struct Shared {
-  Entry lists[WARP][SLOTS + 1];  // padded, so that the lanes' lists start in different banks
-  u32 counts[WARP];
+  Entry lists[WARP_THREADS][SLOTS + 1];  // padded, so that the lanes' lists start in different banks
+  u32 counts[WARP_THREADS];
 };
 
 // Sort every list and cut it to k entries, the missing ones 0. Needs a barrier before; holds one at its end.
@@ -32,17 +32,17 @@ TOPKLAB_DEVICE void keep_best(Shared& shared, u32 k) {
 #pragma unroll
   for (int i = 0; i < SLOTS_EACH; ++i)
     if (member * SLOTS_EACH + i < k) shared.lists[list][member * SLOTS_EACH + i] = slots[i];
-  if (member == 0) shared.counts[list] = lesser(count, k);
+  if (member == 0) shared.counts[list] = min_of(count, k);
   __syncthreads();
 }
 
 TOPKLAB_DEVICE Entry kth_best(const Shared& shared, u32 k) {
-  return greater(shared.lists[lane_id()][k - 1], Entry(NO_BOUND));
+  return max_of(shared.lists[lane_id()][k - 1], Entry(NO_BOUND));
 }
 
 // The k-th best of SLOTS elements spread over the `span` positions of the block's part.
 TOPKLAB_DEVICE Entry certain_bound(Shared& shared, const RowElements& row, u32 span, u32 k) {
-  const u32 warp = threadIdx.x / WARP, spacing = (span + SLOTS - 1) / SLOTS;
+  const u32 warp = threadIdx.x / WARP_THREADS, spacing = (span + SLOTS - 1) / SLOTS;
   Bits loaded[SLOTS_EACH];
 #pragma unroll
   for (int i = 0; i < SLOTS_EACH; ++i)
@@ -80,17 +80,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Entry) == 8 ? 1024 
     columns(const Tensors tensors, const Layout layout, const Settings settings) {
   Shared& shared = dynamic_shared<Shared>();
   const u32 tiles = gridDim.x / settings.parts, part_number = blockIdx.x / tiles;
-  const i64 number = i64(blockIdx.x % tiles) * WARP + lane_id();
-  const u32 warp = threadIdx.x / WARP, k = layout.k;
+  const i64 number = i64(blockIdx.x % tiles) * WARP_THREADS + lane_id();
+  const u32 warp = threadIdx.x / WARP_THREADS, k = layout.k;
   const Codec codec(settings.index_bits);
   await_previous_kernel();
-  const InputRow row(tensors, layout, lesser(number, layout.rows - 1));
+  const InputRow row(tensors, layout, min_of(number, layout.rows - 1));
   // The lanes move in step, so the work is laid out for the longest row.
   RowElements elements = elements_of(row, layout, codec);
   elements.length = __reduce_max_sync(ALL_LANES, u32(row.length));
   elements = part_of(elements, part_number, settings.parts);
   const u32 span = elements.length;
-  elements.length = greater(0ll, lesser(i64(span), row.length - i64(elements.first)));
+  elements.length = max_of(0ll, min_of(i64(span), row.length - i64(elements.first)));
 
   const u32 batches = (span + WARPS * IN_FLIGHT - 1) / (WARPS * IN_FLIGHT);
 
@@ -109,7 +109,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Entry) == 8 ? 1024 
     u32 pending = batch.may_reach(bound, with_ties);
     while (__syncthreads_or(pending = append(shared, batch, pending, bound))) {
       keep_best(shared, k);
-      bound = greater(bound, kth_best(shared, k)), with_ties = elements.cut_with_ties(bound);
+      bound = max_of(bound, kth_best(shared, k)), with_ties = elements.cut_with_ties(bound);
       __syncthreads();
     }
   }

@@ -11,7 +11,7 @@ using Ordering = Order<PLAN_FORMAT, PLAN_LARGEST>;
 using Bits = Ordering::Bits;
 using Key = Ordering::Key;
 using Entry = PLAN_ENTRY;
-using Codec = Entries<Entry, BITS<Bits>>;
+using Codec = EntryCodec<Entry, BITS<Bits>>;
 using Index = Codec::Index;
 using InputRow = Row<Bits, PLAIN, !PLAIN>;
 using RowElements = Elements<Ordering, Codec, STRIDED>;
@@ -26,7 +26,7 @@ class Output {
   Bits* const values;
   u32* const indices;  // int64 ones take two words
   const bool wide;
-  const If<PLAIN, u32, i64> stride;
+  const Conditional<PLAIN, u32, i64> stride;
 
  public:
   TOPKLAB_DEVICE Output(const Tensors& tensors, const Layout& layout, const InputRow& row, Codec codec)
@@ -42,7 +42,7 @@ class Output {
     const Key key = Codec::key(entry);
     const i64 index = real ? i64(row.codec.index(entry)) : -1;
     Bits bits = real ? Ordering::bits(key) : Ordering::filler();
-    if (real && !Ordering::key_keeps_bits(key)) bits = *row.address(index);
+    if (real && !Ordering::key_is_lossless(key)) bits = *row.address(index);
     values[rank * stride] = bits;
     if (wide) ((i64*)indices)[rank * stride] = index;
     else indices[rank * stride] = index;

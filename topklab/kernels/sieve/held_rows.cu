@@ -31,7 +31,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, THREADS < 1024 ? 2 : 1)
     const auto keep = [&](Entry entry) { range.include(entry), own.append(entry, capacity); };
     keep(best);
     if (const u32 mask = batch.may_reach(bound, part.cut_with_ties(bound)); __popc(mask) > 1)
-      for_bits(mask, [&](u32 bit) {
+      for_each_set_bit(mask, [&](u32 bit) {
         if (const Entry entry = batch.entry(bit); entry >= bound && entry != best) keep(entry);
       });
   }

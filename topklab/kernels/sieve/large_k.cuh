@@ -12,7 +12,7 @@
 #include "common.cuh"
 #include "topklab/block.cuh"
 
-constexpr int THREADS = PLAN_THREADS, WARPS = THREADS / WARP;
+constexpr int THREADS = PLAN_THREADS, WARPS = THREADS / WARP_THREADS;
 constexpr int SELECT_BITS = 11, SELECT_BINS = 1 << SELECT_BITS;
 
 struct RowState {   // large_k.py allots 8 entries for it
@@ -61,7 +61,7 @@ struct Job {
             elements,
             Output(tensors, layout, row, elements.codec),
             Index(layout.k),
-            Index(lesser(layout.k, row.length)),
+            Index(min_of(layout.k, row.length)),
             settings.states[number]};
   }
 

@@ -38,7 +38,7 @@ struct Cuts {
   TOPKLAB_DEVICE Cuts(const Job& job, const Dealing& settings)
       : count(job.guess_held() ? job.state.survivors : job.state.gathered),
         samples((count + settings.bucket_size - 1) / settings.bucket_size * SAMPLES_PER_BUCKET),
-        buckets(lesser(samples / SAMPLES_PER_BUCKET, settings.most_buckets)),
+        buckets(min_of(samples / SAMPLES_PER_BUCKET, settings.most_buckets)),
         tile_size((count + settings.tiles - 1) / settings.tiles),
         starts(settings.table + u64(job.number) * (settings.most_buckets + 1) * settings.tiles) {}
 };
@@ -72,7 +72,7 @@ TOPKLAB_DEVICE void choose_splitters(Shared& shared, const Entry* survivors, con
 TOPKLAB_DEVICE void deal(const Job& job, const Dealing& settings) {
   Shared& shared = dynamic_shared<Shared>();
   const Cuts cuts(job, settings);
-  const u32 first = lesser(job.part * cuts.tile_size, cuts.count), size = lesser(cuts.tile_size, cuts.count - first);
+  const u32 first = min_of(job.part * cuts.tile_size, cuts.count), size = min_of(cuts.tile_size, cuts.count - first);
   Entry entries[EACH];
   load_entries<THREADS>(Candidates<Entry>{job.buffer(SURVIVORS) + first, size}, threadIdx.x, entries);
   shared.starts[threadIdx.x] = 0;
@@ -87,7 +87,7 @@ TOPKLAB_DEVICE void deal(const Job& job, const Dealing& settings) {
     slots[j] = atomicAdd(&shared.starts[buckets[j]], 1);
   }
   __syncthreads();
-  const u32 start = block_sums<THREADS>(u64(shared.starts[threadIdx.x]), shared.warp_totals).before;
+  const u32 start = block_exclusive_scan<THREADS>(u64(shared.starts[threadIdx.x]), shared.warp_totals).before;
   shared.starts[threadIdx.x] = start;
   if (threadIdx.x <= settings.most_buckets) cuts.starts[threadIdx.x * settings.tiles + job.part] = start;
   __syncthreads();
@@ -109,7 +109,7 @@ struct Bucket {
     Shared& shared = dynamic_shared<Shared>();
     const Index* const column = cuts.starts + job.part * tiles + threadIdx.x;
     const u32 begin = threadIdx.x < tiles ? column[0] : 0, end = threadIdx.x < tiles ? column[tiles] : 0;
-    const auto [before, total] = block_sums<THREADS>(u64(begin) << 32 | (end - begin), shared.warp_totals);
+    const auto [before, total] = block_exclusive_scan<THREADS>(u64(begin) << 32 | (end - begin), shared.warp_totals);
     first_rank = total >> 32, size = total;
     shared.starts[threadIdx.x] = before, shared.places[threadIdx.x] = threadIdx.x * cuts.tile_size + begin - before;
     __syncthreads();
@@ -144,7 +144,7 @@ TOPKLAB_DEVICE void sort_entries(Shared& shared, u32 count, u32 wanted) {
 __device__ __noinline__ void sort_below(Bucket bucket, Entry limit) {
   Shared& shared = dynamic_shared<Shared>();
   for (u32 from = 0, kept = 0; from < bucket.size;) {
-    const u32 to = lesser(bucket.size, from + MOST - kept);
+    const u32 to = min_of(bucket.size, from + MOST - kept);
     if (threadIdx.x == 0) shared.count = kept;
     __syncthreads();
     bucket.read(from, to, [&](u32, Entry entry) {
@@ -152,7 +152,7 @@ __device__ __noinline__ void sort_below(Bucket bucket, Entry limit) {
     });
     __syncthreads();
     const u32 count = shared.count;
-    from = to, kept = lesser(count, MOST / 2);
+    from = to, kept = min_of(count, MOST / 2);
     shared.ranking.survey(shared.entries, count);
     sort_entries(shared, count, kept);
   }
@@ -164,14 +164,14 @@ TOPKLAB_DEVICE void rank_buckets(const Job& job, const Dealing& settings) {
   const Bucket bucket(job, settings, cuts);
   job.fill_empty_slots();
   if (bucket.first_rank >= job.winners) return;
-  const u32 winners = lesser(bucket.size, u32(job.winners) - bucket.first_rank);
+  const u32 winners = min_of(bucket.size, u32(job.winners) - bucket.first_rank);
   const auto write = [&](u32 first, u32 count) {
     for (u32 i = threadIdx.x; i < count; i += THREADS) job.put(bucket.first_rank + first + i, shared.entries[i]);
   };
   if (bucket.size > MOST) {
     for (u32 done = 0; done < winners; done += MOST / 2) {
       sort_below(bucket, done ? shared.entries[MOST / 2 - 1] : 0);
-      write(done, lesser(MOST / 2, winners - done));
+      write(done, min_of(MOST / 2, winners - done));
     }
     return;
   }

@@ -34,7 +34,7 @@ TOPKLAB_DEVICE auto chunk_of(const Job& job, const Sorting& settings) {
 }
 
 // The least entry that takes part.
-TOPKLAB_DEVICE Entry least_of(const Job& job) { return greater(READS_ROW ? job.state.threshold : 0, Entry(NO_BOUND)); }
+TOPKLAB_DEVICE Entry least_of(const Job& job) { return max_of(READS_ROW ? job.state.threshold : 0, Entry(NO_BOUND)); }
 
 TOPKLAB_DEVICE void count(const Job& job, const Sorting& settings) {
   constexpr int IN_FLIGHT = 8;
@@ -55,15 +55,16 @@ TOPKLAB_DEVICE void add_parts(const Job& job, const Sorting& settings) {
   constexpr int IN_FLIGHT = 8;
   Index* const counts = counts_of(job, settings, job.part * WARPS + warp_id());
   Index before = 0;
-  for (u32 first = lane_id(); first - lane_id() < settings.chunks; first += IN_FLIGHT * WARP) {
+  for (u32 first = lane_id(); first - lane_id() < settings.chunks; first += IN_FLIGHT * WARP_THREADS) {
     Index sums[IN_FLIGHT];
 #pragma unroll
-    for (int j = 0; j < IN_FLIGHT; ++j) sums[j] = first + j * WARP < settings.chunks ? counts[first + j * WARP] : 0;
+    for (int j = 0; j < IN_FLIGHT; ++j)
+      sums[j] = first + j * WARP_THREADS < settings.chunks ? counts[first + j * WARP_THREADS] : 0;
 #pragma unroll
     for (int j = 0; j < IN_FLIGHT; ++j) {
-      sums[j] = running_sum<WARP>(sums[j]);
-      if (first + j * WARP < settings.chunks) counts[first + j * WARP] = before + sums[j];
-      before += broadcast<WARP>(sums[j], WARP - 1);
+      sums[j] = inclusive_scan<WARP_THREADS>(sums[j]);
+      if (first + j * WARP_THREADS < settings.chunks) counts[first + j * WARP_THREADS] = before + sums[j];
+      before += broadcast<WARP_THREADS>(sums[j], WARP_THREADS - 1);
     }
   }
 }
@@ -81,9 +82,9 @@ struct Tile {
     u32 alike = __ballot_sync(ALL_LANES, entry != 0);
     if (!alike) return 0;
 #pragma unroll
-    for (u32 bit = 1; bit < BINS; bit *= 2) alike &= lanes_that_agree(bin, bit);
-    u32& count = places[threadIdx.x / WARP][bin];
-    const u32 number = count + __popc(alike & lanes_below());
+    for (u32 bit = 1; bit < BINS; bit *= 2) alike &= match_bit(bin, bit);
+    u32& count = places[threadIdx.x / WARP_THREADS][bin];
+    const u32 number = count + __popc(alike & lanemask_lt());
     __syncwarp();
     if (alike >> lane_id() == 1) count = number + 1;
     __syncwarp();
@@ -99,20 +100,21 @@ struct Tile {
   TOPKLAB_DEVICE Grouping group(const Entry (&entries)[EACH], const Sorting& settings) {
     u32 numbers[EACH], counts[WARPS], count = 0;
 #pragma unroll
-    for (u32 bin = 0; bin < BINS; bin += WARP) places[threadIdx.x / WARP][bin + lane_id()] = 0;
+    for (u32 bin = 0; bin < BINS; bin += WARP_THREADS) places[threadIdx.x / WARP_THREADS][bin + lane_id()] = 0;
     __syncwarp();
 #pragma unroll
     for (int j = 0; j < EACH; ++j) numbers[j] = take_number(entries[j], bin_of(entries[j], settings));
     __syncthreads();
 #pragma unroll
     for (int warp = 0; warp < WARPS; ++warp) count += counts[warp] = places[warp][threadIdx.x];
-    const auto [start, total] = block_sums<THREADS>(count, warp_totals);
+    const auto [start, total] = block_exclusive_scan<THREADS>(count, warp_totals);
 #pragma unroll
     for (u32 warp = 0, place = start; warp < WARPS; place += counts[warp++]) places[warp][threadIdx.x] = place;
     __syncthreads();
 #pragma unroll
     for (int j = 0; j < EACH; ++j)
-      if (entries[j]) grouped[places[threadIdx.x / WARP][bin_of(entries[j], settings)] + numbers[j]] = entries[j];
+      if (entries[j])
+        grouped[places[threadIdx.x / WARP_THREADS][bin_of(entries[j], settings)] + numbers[j]] = entries[j];
     return {start, count, total};
   }
 };
@@ -124,12 +126,13 @@ TOPKLAB_DEVICE void move(const Job& job, const Sorting& settings) {
   const Index* const counts = counts_of(job, settings, threadIdx.x);
   const Index end = settings.last ? job.winners : settings.room;
   Index next = job.part ? counts[job.part - 1] : 0;
-  next += block_sums<THREADS>(counts[settings.chunks - 1], warp_totals).before;
+  next += block_exclusive_scan<THREADS>(counts[settings.chunks - 1], warp_totals).before;
   const auto chunk = chunk_of(job, settings);
   const Entry least = least_of(job);
   for (u32 first = 0; first < chunk.length; first += Tile::SIZE) {
     Entry entries[Tile::EACH];
-    load_entries<WARP>(chunk, first + threadIdx.x / WARP * WARP * Tile::EACH + lane_id(), entries);
+    load_entries<WARP_THREADS>(chunk, first + threadIdx.x / WARP_THREADS * WARP_THREADS * Tile::EACH + lane_id(),
+                               entries);
     const u32 open_bins = __syncthreads_count(next < end);
 #pragma unroll
     for (Entry& entry : entries)

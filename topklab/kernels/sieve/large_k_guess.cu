@@ -11,8 +11,8 @@ struct Guessing : Settings {
 // While one block samples, the memory would stand idle. So the launch's other blocks each fetch a piece of the row.
 TOPKLAB_DEVICE void fetch_ahead(const RowElements& row, u32 piece) {
   constexpr u32 BYTES = 128 << 10, EACH = BYTES / WARPS;
-  const u64 start = -u64(row.data) % 16 + u64(piece) * BYTES + threadIdx.x / WARP * EACH;
-  if (lane_id() == 0 && start + EACH <= u64(row.length) * sizeof(Bits)) prefetch((const u8*)row.data + start, EACH);
+  const u64 start = -u64(row.data) % 16 + u64(piece) * BYTES + threadIdx.x / WARP_THREADS * EACH;
+  if (lane_id() == 0 && start + EACH <= u64(row.length) * sizeof(Bits)) prefetch_l2((const u8*)row.data + start, EACH);
 }
 
 // Take the sample, and clear the row's state.
@@ -45,7 +45,7 @@ TOPKLAB_DEVICE void filter(const Job& job, const Guessing& settings) {
   Entry* const survivors = job.buffer(SURVIVORS);
   const u32 warp = warp_id();
   for (Index first = 0; first < row.length; first += MOST) {
-    const RowElements stretch = row.slice(first, lesser(MOST, row.length - first));
+    const RowElements stretch = row.slice(first, min_of(MOST, row.length - first));
     RowFilter(stretch, queues[warp], job.part * WARPS + warp, settings.parts * WARPS)
         .run(job.state.bound, [&](Entry entry) {
           if (const Index slot = atomicAdd(&job.state.survivors, 1); slot < settings.capacity) survivors[slot] = entry;

@@ -11,9 +11,9 @@ struct Selecting : Settings {
 // A digit may end in index bits, which a block's entries share; padding spreads such bins over the banks. The bin
 // past the last takes the entries that do not match, which is quicker than a branch.
 struct Histogram {
-  u32 counts[SELECT_BINS + SELECT_BINS / WARP + 1];
+  u32 counts[SELECT_BINS + SELECT_BINS / WARP_THREADS + 1];
 
-  TOPKLAB_DEVICE u32& operator[](u32 bin) { return counts[bin + bin / WARP]; }
+  TOPKLAB_DEVICE u32& operator[](u32 bin) { return counts[bin + bin / WARP_THREADS]; }
 };
 
 template <typename Body>
@@ -37,7 +37,7 @@ TOPKLAB_DEVICE void for_contenders(const Job& job, const RowElements& stretch, T
 TOPKLAB_DEVICE RowElements stretch_between(const RowElements& row, Entry low, Entry high) {
   if (Codec::key(low) != Codec::key(high)) return row;
   const Index first = row.codec.index(high);
-  return row.slice(first, lesser(row.codec.index(low), row.length - 1) + 1 - first);
+  return row.slice(first, min_of(row.codec.index(low), row.length - 1) + 1 - first);
 }
 
 // Whether few enough entries reach the threshold.
@@ -46,12 +46,12 @@ TOPKLAB_DEVICE bool is_settled(const Job& job) {
 }
 
 TOPKLAB_DEVICE int unknown_bits(u32 digit) { return Codec::KEY_SHIFT + BITS<Bits> - digit * SELECT_BITS; }
-TOPKLAB_DEVICE int shift_of(u32 digit) { return greater(unknown_bits(digit + 1), 0); }
+TOPKLAB_DEVICE int shift_of(u32 digit) { return max_of(unknown_bits(digit + 1), 0); }
 
 // Count a digit of the entries that match the threshold so far. Ends with a barrier.
 TOPKLAB_DEVICE void count_digit(const Job& job, u32 digit, Histogram& histogram) {
   const int shift = shift_of(digit);
-  const Entry low = greater(job.state.threshold, Entry(NO_BOUND)),
+  const Entry low = max_of(job.state.threshold, Entry(NO_BOUND)),
               high = job.state.threshold | ~(digit ? ~Entry(0) << unknown_bits(digit) : 0);
   for_bins([&](u32 bin) { histogram[bin] = 0; });
   __syncthreads();
@@ -74,7 +74,7 @@ TOPKLAB_DEVICE void choose_digit(const Job& job, u32 digit, CountOf count_of) {
   Index counts[BINS_EACH], total = 0;
 #pragma unroll
   for (int i = 0; i < BINS_EACH; ++i) total += counts[i] = count_of(top_bin - i);
-  Index above = block_sums<THREADS>(total, warp_totals).before;
+  Index above = block_exclusive_scan<THREADS>(total, warp_totals).before;
   if (missing <= above || above + total < missing) return;
 #pragma unroll
   for (int i = 0; i < BINS_EACH; above += counts[i++]) {
@@ -116,12 +116,12 @@ TOPKLAB_DEVICE void gather(const Job& job, const Selecting& settings) {
   if (TRACED && settings.filtered && job.part == 0 && threadIdx.x == 0)
     settings.trace[job.number].survivors = state.survivors;
   if (settings.target == SURVIVORS && job.guess_held()) return;
-  const Entry threshold = greater(state.threshold, Entry(NO_BOUND));
+  const Entry threshold = max_of(state.threshold, Entry(NO_BOUND));
   for_contenders(job, job.elements, [&](const Entry(&entries)[IN_FLIGHT]) {
     u32 count = 0;
 #pragma unroll
     for (const Entry entry : entries) count += entry >= threshold;
-    auto [slot, total] = block_sums<THREADS>(count, warp_totals);
+    auto [slot, total] = block_exclusive_scan<THREADS>(count, warp_totals);
     if (threadIdx.x == 0 && total) first_slot = atomicAdd(&state.gathered, Index(total));
 #pragma unroll
     for (const Entry entry : entries)

@@ -23,7 +23,7 @@ struct TeamMemory {
 
 TOPKLAB_DEVICE u32 member() { return threadIdx.x % TEAM; }
 TOPKLAB_DEVICE u32 position_of(u32 element) { return (element / WIDTH * TEAM + member()) * WIDTH + element % WIDTH; }
-TOPKLAB_DEVICE u32 team_count(Mask mask) { return broadcast<TEAM>(running_sum<TEAM>(__popc(mask)), TEAM - 1); }
+TOPKLAB_DEVICE u32 team_count(Mask mask) { return broadcast<TEAM>(inclusive_scan<TEAM>(__popc(mask)), TEAM - 1); }
 
 template <typename Test>
 TOPKLAB_DEVICE Mask keys_where(const Items& items, Test test) {
@@ -42,7 +42,7 @@ TOPKLAB_DEVICE Mask load(const RowElements& row, Items& items) {
   Loaded loaded[LOADS];
 #pragma unroll
   for (int j = 0; j < LOADS; ++j)
-    loaded[j] = FULL || j < real ? Loaded::load(first + row.offset(j * TEAM * WIDTH)) : Loaded::of(row.worst());
+    loaded[j] = FULL || j < real ? Loaded::load(first + row.offset(j * TEAM * WIDTH)) : Loaded::filled(row.worst());
   items = {};
 #pragma unroll
   for (int j = 0; j < LOADS; ++j) items.set(j * WIDTH, loaded[j]);
@@ -67,7 +67,7 @@ TOPKLAB_DEVICE Mask without_late_ties(const Items& items, Mask survivors, Key bo
   }
   for (u32 taken = team_count(kept), seen = WIDTH; __any_sync(ALL_LANES, taken < k && tied); seen += WIDTH) {
     const Mask in_load = tied & QuickTest::first_elements(seen);
-    const u32 through_me = running_sum<TEAM>(__popc(in_load));
+    const u32 through_me = inclusive_scan<TEAM>(__popc(in_load));
     if (taken + through_me - __popc(in_load) < k) kept |= in_load;
     taken += broadcast<TEAM>(through_me, TEAM - 1), tied ^= in_load;
   }
@@ -106,7 +106,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   await_previous_kernel();
   admit_next_kernel();
   // Teams past the last row repeat it without writing, since the warp's shuffles need them.
-  const InputRow row(tensors, layout, lesser(number, layout.rows - 1));
+  const InputRow row(tensors, layout, min_of(number, layout.rows - 1));
   const RowElements elements = elements_of(row, layout, Codec());
   const bool records = TRACED && member() == 0 && number < layout.rows;
 
@@ -121,14 +121,14 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const u32 reaching = team_count(survivors & keys_where(items, [&](Key key) { return key >= bound; }));
     if (records) trace[number] = {bound, EACH > SLOTS_EACH ? TraceRecord::ALL_TIES : TraceRecord::NO_KEY, reaching};
   }
-  u32 through_me = running_sum<TEAM>(__popc(survivors));
+  u32 through_me = inclusive_scan<TEAM>(__popc(survivors));
   // A second round of ranking is cheaper than looking for ties.
   if (EACH > SLOTS_EACH && __any_sync(ALL_LANES, through_me > 2 * SLOTS - k)) {
     survivors = without_late_ties(items, survivors, bound, k);
-    through_me = running_sum<TEAM>(__popc(survivors));
+    through_me = inclusive_scan<TEAM>(__popc(survivors));
   }
   u16* listed = memory.survivors + through_me;
-  for_bits(survivors, [&](u32 bit) { *--listed = position_of(QuickTest::element_of(bit)); });
+  for_each_set_bit(survivors, [&](u32 bit) { *--listed = position_of(QuickTest::element_of(bit)); });
   __syncwarp();
   Entry slots[SLOTS_EACH];
   rank(elements, memory.survivors, broadcast<TEAM>(through_me, TEAM - 1), k, slots);

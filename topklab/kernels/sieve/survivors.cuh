@@ -34,10 +34,11 @@ TOPKLAB_DEVICE Tally count_survivors(Cluster cluster, Range range) {
     return {own.count};
   }
   sync_cluster();
-  const u32 of_block = lane_id() < cluster.blocks ? *in_block(&own.count, lane_id()) : 0;
+  const u32 of_block = lane_id() < cluster.blocks ? *map_shared_rank(&own.count, lane_id()) : 0;
   // It may hold nothing, but fetching it beside the counts saves a trip.
   const Puller puller(cluster);
-  const Entry first = cluster.block == 0 && puller.source ? in_block(own.entries, puller.source)[puller.member] : 0;
+  const Entry first =
+      cluster.block == 0 && puller.source ? map_shared_rank(own.entries, puller.source)[puller.member] : 0;
   return {__reduce_add_sync(ALL_LANES, of_block), of_block, first};
 }
 
@@ -45,9 +46,9 @@ TOPKLAB_DEVICE Tally count_survivors(Cluster cluster, Range range) {
 TOPKLAB_DEVICE void pull_survivors(Cluster cluster, Tally tally) {
   Buffer& own = buffer();
   const auto [team, member, source] = Puller(cluster);
-  const u32 theirs = broadcast<WARP>(tally.of_block, source),
-            offset = broadcast<WARP>(running_sum<16>(tally.of_block), source) - theirs;
-  const Entry* const entries = in_block(own.entries, source);
+  const u32 theirs = broadcast<WARP_THREADS>(tally.of_block, source),
+            offset = broadcast<WARP_THREADS>(inclusive_scan<16>(tally.of_block), source) - theirs;
+  const Entry* const entries = map_shared_rank(own.entries, source);
   Range range;
   if (member < theirs) range.include(source ? own.entries[offset + member] = tally.first : own.entries[member]);
 #pragma unroll 4
@@ -68,7 +69,8 @@ __device__ __noinline__ u32 read_again(Segment segment, Entry bound, u32 k, u32 
   if (blocks > 1) {
     sync_cluster();
     for (u32 other = 1; block == 0 && other < blocks; ++other)
-      bound = absorb(Candidates<Entry>{in_block(own.entries, other), *in_block(&own.count, other)}, bound, k, capacity);
+      bound = absorb(Candidates<Entry>{map_shared_rank(own.entries, other), *map_shared_rank(&own.count, other)}, bound,
+                     k, capacity);
   }
   own.ranking.survey(own.entries, own.count);
   return own.count;

@@ -18,8 +18,8 @@ class Cut {
  public:
   static constexpr bool PAIRED = Order::IS_FLOAT && sizeof(Bits) == 2;
 
-  static TOPKLAB_DEVICE Cut from(Key key) { return Cut(Order::cut_bits(key)); }
-  static TOPKLAB_DEVICE Cut above(Key key) { return from(lesser(key, Order::BEST_NUMBER - 1) + 1); }
+  static TOPKLAB_DEVICE Cut from(Key key) { return Cut(Order::bound_bits(key)); }
+  static TOPKLAB_DEVICE Cut above(Key key) { return from(min_of(key, Order::BEST_NUMBER - 1) + 1); }
 
   // A mask has one bit per element of a vector. Pairs put the even elements in its low half, the odd in its high half.
   static TOPKLAB_DEVICE constexpr u32 bit_of(u32 element) { return PAIRED ? element / 2 + element % 2 * 16 : element; }
@@ -39,7 +39,7 @@ class Cut {
     u32 failing = 0;
     if constexpr (PAIRED) {
 #pragma unroll
-      for (const u32 pair : vector.parts) failing = failing >> 1 | margins(pair) & SIGNS;
+      for (const u32 pair : vector.words) failing = failing >> 1 | margins(pair) & SIGNS;
       failing >>= 16 - COUNT / 2;
     } else {
 #pragma unroll
@@ -56,7 +56,7 @@ class Cut {
     if constexpr (PAIRED) {
       u32 all_fail = SIGNS;
 #pragma unroll
-      for (const u32 pair : vector.parts) all_fail &= margins(pair);
+      for (const u32 pair : vector.words) all_fail &= margins(pair);
       return all_fail != SIGNS;
     } else {
       bool any = false;
@@ -68,7 +68,7 @@ class Cut {
 
  private:
   static constexpr u32 SIGNS = 0x80008000;
-  If<PAIRED, u32, typename Order::Value> operand;
+  Conditional<PAIRED, u32, typename Order::Value> operand;
 
   // In a margin, which is negative for an element that fails, a zero cut stands as +0: then either zero passes.
   TOPKLAB_DEVICE explicit Cut(Bits bits) {
@@ -76,11 +76,12 @@ class Cut {
     else operand = Order::value(bits);
   }
   TOPKLAB_DEVICE u32 margin(Bits bits) const {
-    return Order::MAXIMIZES ? sum_bits(Order::value(bits), 0.f - operand) : sum_bits(-Order::value(bits), operand);
+    return Order::MAXIMIZES ? bits_of_sum(Order::value(bits), 0.f - operand)
+                            : bits_of_sum(-Order::value(bits), operand);
   }
   TOPKLAB_DEVICE u32 margins(u32 pair) const {
     constexpr u32 ONES = Order::Format::IS_HALF ? 0x3c003c00 : 0x3f803f80;
-    return pair_multiply_add<Order::Format::IS_HALF>(pair, Order::MAXIMIZES ? ONES : ONES | SIGNS, operand);
+    return pair_fma<Order::Format::IS_HALF>(pair, Order::MAXIMIZES ? ONES : ONES | SIGNS, operand);
   }
 };
 
@@ -94,9 +95,9 @@ TOPKLAB_DEVICE void best_of_groups(const Vector<typename Order::Bits, COUNT>& ve
     const auto better = [](u32 a, u32 b) { return pair_extreme<Order::Format::IS_HALF, Order::MAXIMIZES>(a, b); };
 #pragma unroll
     for (int pair = 0; pair < PAIRS; ++pair) {
-      u32 best = vector.parts[pair];
+      u32 best = vector.words[pair];
 #pragma unroll
-      for (int part = pair + PAIRS; part < COUNT / 2; part += PAIRS) best = better(best, vector.parts[part]);
+      for (int part = pair + PAIRS; part < COUNT / 2; part += PAIRS) best = better(best, vector.words[part]);
       if constexpr (GROUPS == 1) keys[0] = Order::key(better(best, best >> 16));
       else keys[2 * pair] = Order::key(best), keys[2 * pair + 1] = Order::key(best >> 16);
     }

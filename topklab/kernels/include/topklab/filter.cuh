@@ -21,21 +21,21 @@ class Filter {
   static constexpr int WIDTH = sizeof(Bits) == 1 ? 8 : 16 / sizeof(Bits);
   static constexpr int IN_FLIGHT = 4;  // 64 KiB per SM; 2, 6 and 8 were slower on an H100
   // Between the elements of a vector. Strided ones are loaded singly, and neighbouring lanes may then share a sector.
-  static constexpr u32 SPACING = Segment::STRIDED ? WARP : 1;
+  static constexpr u32 SPACING = Segment::STRIDED ? WARP_THREADS : 1;
   using Loaded = Vector<Bits, WIDTH>;
 
  public:
   struct Queue {  // in shared memory
-    Loaded vectors[WARP + QUEUED_LOADS * WARP];
-    u32 positions[WARP + QUEUED_LOADS * WARP];
+    Loaded vectors[WARP_THREADS + QUEUED_LOADS * WARP_THREADS];
+    u32 positions[WARP_THREADS + QUEUED_LOADS * WARP_THREADS];
   };
 
   // For warp number `warp` of the `warps` that share the segment. Starts the first loads.
   TOPKLAB_DEVICE Filter(const Segment& segment, Queue& queue, u32 warp, u32 warps)
-      : segment(segment), queue(queue), step(warps * WARP * WIDTH) {
+      : segment(segment), queue(queue), step(warps * WARP_THREADS * WIDTH) {
     const u32 length = segment.length;
-    const u32 head = Segment::STRIDED ? 0 : lesser(u32(-u64(segment.data) % Loaded::BYTES / sizeof(Bits)), length);
-    end = Segment::STRIDED ? length : length - (length - head) % WIDTH, tile = head + warp * WARP * WIDTH;
+    const u32 head = Segment::STRIDED ? 0 : min_of(u32(-u64(segment.data) % Loaded::BYTES / sizeof(Bits)), length);
+    end = Segment::STRIDED ? length : length - (length - head) % WIDTH, tile = head + warp * WARP_THREADS * WIDTH;
     load_tile();
     // The last warp also takes the few elements before and after the aligned vectors.
     edge_position = warp != warps - 1 ? length : lane_id() < head ? lane_id() : end + lane_id() - head;
@@ -56,12 +56,12 @@ class Filter {
 #pragma unroll
       for (int j = 0; j < IN_FLIGHT; ++j) {
         if (j && j % QUEUED_LOADS == 0)
-          while (queued >= WARP) queued = drain(with_ties, queued, offer);
+          while (queued >= WARP_THREADS) queued = drain(with_ties, queued, offer);
         queued = enqueue(j, tile + j * step < ties_end ? with_ties : without_ties, queued);
       }
       tile += IN_FLIGHT * step;
       load_tile();
-      for (const u32 least = tile < end ? WARP : 1; queued >= least;) queued = drain(with_ties, queued, offer);
+      for (const u32 least = tile < end ? WARP_THREADS : 1; queued >= least;) queued = drain(with_ties, queued, offer);
     }
   }
 
@@ -87,14 +87,14 @@ class Filter {
         for (u32 i = 0, position = position_of(j); i < WIDTH; ++i, position += SPACING)
           loaded[j].set(i, position < end ? load_global(segment.address(position)) : 0);
       } else if (within(j)) {
-        loaded[j] = Loaded::load_once(segment.address(position_of(j)));
+        loaded[j] = Loaded::load_streaming(segment.address(position_of(j)));
       }
     }
   }
 
   TOPKLAB_DEVICE u32 enqueue(int load, Cut cut, u32 queued) {
     const bool hit = cut.any_passes(loaded[load]) & within(load);
-    const u32 hits = __ballot_sync(ALL_LANES, hit), slot = queued + __popc(hits & lanes_below());
+    const u32 hits = __ballot_sync(ALL_LANES, hit), slot = queued + __popc(hits & lanemask_lt());
     if (hit) queue.vectors[slot] = loaded[load], queue.positions[slot] = position_of(load);
     return queued + __popc(hits);
   }
@@ -102,12 +102,12 @@ class Filter {
   // Offer what passes the cut in the queue's last 32 vectors, and return how many are left.
   template <typename Offer>
   TOPKLAB_DEVICE u32 drain(Cut cut, u32 queued, Offer offer) {
-    const u32 left = queued - lesser(queued, u32(WARP)), slot = left + lane_id();
+    const u32 left = queued - min_of(queued, u32(WARP_THREADS)), slot = left + lane_id();
     __syncwarp();
     if (slot < queued) {
       const Loaded vector = queue.vectors[slot];
       const u32 position = queue.positions[slot];
-      for_bits(cut.passing(vector), [&](u32 bit) {
+      for_each_set_bit(cut.passing(vector), [&](u32 bit) {
         const u32 element = Cut::element_of(bit);
         offer(((const Bits*)&queue.vectors[slot])[element], position + element * SPACING);
       });

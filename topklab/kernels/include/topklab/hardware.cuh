@@ -23,11 +23,11 @@ TOPKLAB_DEVICE float half_to_float(u16 bits) {
 }
 
 // The bits of a + b. A NaN result has its sign bit clear, whatever the operands.
-TOPKLAB_DEVICE u32 sum_bits(float a, float b) { return __float_as_uint(__fadd_rn(a, b)); }
+TOPKLAB_DEVICE u32 bits_of_sum(float a, float b) { return __float_as_uint(__fadd_rn(a, b)); }
 
 // Pairs of 16-bit floats, fp16 if HALF and else bf16. The same holds for NaN results.
 template <bool HALF>
-TOPKLAB_DEVICE u32 pair_multiply_add(u32 a, u32 b, u32 c) {
+TOPKLAB_DEVICE u32 pair_fma(u32 a, u32 b, u32 c) {
   if constexpr (HALF) asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
   else asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
   return a;
@@ -44,7 +44,7 @@ TOPKLAB_DEVICE u32 pair_extreme(u32 a, u32 b) {
 }
 
 // The lanes of the warp whose x has the same `bit` as this one's. From C++ it would compile to eight instructions.
-TOPKLAB_DEVICE u32 lanes_that_agree(u32 x, u32 bit) {
+TOPKLAB_DEVICE u32 match_bit(u32 x, u32 bit) {
   u32 lanes;
   asm volatile("{.reg .pred set; setp.ne.u32 set, %1, 0; vote.sync.ballot.b32 %0, set, -1; @!set not.b32 %0, %0;}"
                : "=r"(lanes)
@@ -53,7 +53,7 @@ TOPKLAB_DEVICE u32 lanes_that_agree(u32 x, u32 bit) {
 }
 
 // Start moving global memory into the L2 cache. Both arguments are multiples of 16. From sm_90 on.
-TOPKLAB_DEVICE void prefetch(const void* from, u32 bytes) {
+TOPKLAB_DEVICE void prefetch_l2(const void* from, u32 bytes) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 #endif
@@ -91,7 +91,7 @@ TOPKLAB_DEVICE void cluster_wait() {
 
 // The same shared-memory object in another block of the cluster.
 template <typename T>
-TOPKLAB_DEVICE T* in_block(T* mine, u32 block) {
+TOPKLAB_DEVICE T* map_shared_rank(T* mine, u32 block) {
 #if __CUDA_ARCH__ >= 900
   asm("mapa.u64 %0, %0, %1;" : "+l"(mine) : "r"(block));
 #endif

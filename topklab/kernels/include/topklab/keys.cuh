@@ -11,8 +11,8 @@ namespace topklab {
 template <typename Bits_, Bits_ INFINITY_BITS>
 struct FloatFormat {
   using Bits = Bits_;
-  using Key = If<sizeof(Bits) == 8, u64, u32>;
-  using Value = If<sizeof(Bits) == 8, double, float>;
+  using Key = Conditional<sizeof(Bits) == 8, u64, u32>;
+  using Value = Conditional<sizeof(Bits) == 8, double, float>;
   static constexpr bool IS_FLOAT = true, IS_HALF = INFINITY_BITS == 0x7c00;
   static constexpr Key SIGN = Key(1) << (BITS<Bits> - 1), INF = INFINITY_BITS;
   static constexpr Key LOWEST = SIGN - INF, HIGHEST_NUMBER = SIGN + INF, HIGHEST = HIGHEST_NUMBER + 1;
@@ -23,7 +23,7 @@ struct FloatFormat {
   }
   static TOPKLAB_DEVICE Bits bits(Key key) { return key >= SIGN ? key - SIGN : (SIGN - key) | SIGN; }
   // A zero's key has lost its sign, and a NaN's its payload.
-  static TOPKLAB_DEVICE bool key_keeps_bits(Key key) { return key != SIGN && key != HIGHEST; }
+  static TOPKLAB_DEVICE bool key_is_lossless(Key key) { return key != SIGN && key != HIGHEST; }
 
   static TOPKLAB_DEVICE Value value(Bits bits) {
     if constexpr (sizeof(Bits) > 2) return bit_cast<Value>(bits);
@@ -43,18 +43,18 @@ struct FloatFormat {
 template <typename Bits_, typename Number>
 struct IntegerFormat {
   using Bits = Bits_;
-  using Key = If<sizeof(Bits) == 8, u64, u32>;
-  using Value = If<sizeof(Bits) == 8, i64, int>;
+  using Key = Conditional<sizeof(Bits) == 8, u64, u32>;
+  using Value = Conditional<sizeof(Bits) == 8, i64, int>;
   static constexpr bool IS_FLOAT = false;
   static constexpr Key SIGN = Number(-1) < Number(1) ? Key(1) << (BITS<Bits> - 1) : 0;
   static constexpr Key LOWEST = 0, HIGHEST = Bits(-1), HIGHEST_NUMBER = HIGHEST;
 
   static TOPKLAB_DEVICE Key key(Bits bits) { return bits ^ SIGN; }
   static TOPKLAB_DEVICE Bits bits(Key key) { return key ^ SIGN; }
-  static TOPKLAB_DEVICE bool key_keeps_bits(Key) { return true; }
+  static TOPKLAB_DEVICE bool key_is_lossless(Key) { return true; }
   static TOPKLAB_DEVICE Value value(Bits bits) { return Number(bits); }
-  static TOPKLAB_DEVICE Value higher(Value a, Value b) { return greater(a, b); }
-  static TOPKLAB_DEVICE Value lower(Value a, Value b) { return lesser(a, b); }
+  static TOPKLAB_DEVICE Value higher(Value a, Value b) { return max_of(a, b); }
+  static TOPKLAB_DEVICE Value lower(Value a, Value b) { return min_of(a, b); }
 };
 
 using float16 = FloatFormat<u16, 0x7c00>;
@@ -81,7 +81,7 @@ struct Order {
 
   static TOPKLAB_DEVICE Key key(Bits bits) { return Format::key(bits) ^ FLIP; }
   static TOPKLAB_DEVICE Bits bits(Key key) { return Format::bits(key ^ FLIP); }
-  static TOPKLAB_DEVICE bool key_keeps_bits(Key key) { return Format::key_keeps_bits(key ^ FLIP); }
+  static TOPKLAB_DEVICE bool key_is_lossless(Key key) { return Format::key_is_lossless(key ^ FLIP); }
   static TOPKLAB_DEVICE Value value(Bits bits) { return Format::value(bits); }
   static TOPKLAB_DEVICE Value better(Value a, Value b) { return MAXIMIZE ? Format::higher(a, b) : Format::lower(a, b); }
   // What fills the slots that a short row cannot.
@@ -89,8 +89,8 @@ struct Order {
 
   // may_reach(value(x), cut(least)) is one compare, and true whenever key(x) >= least. It is also true for a NaN,
   // and for the best number when `least` lies beyond it, so what passes still needs the exact test on its key.
-  static TOPKLAB_DEVICE Bits cut_bits(Key least) { return bits(lesser(greater(least, WORST), BEST_NUMBER)); }
-  static TOPKLAB_DEVICE Value cut(Key least) { return value(cut_bits(least)); }
+  static TOPKLAB_DEVICE Bits bound_bits(Key least) { return bits(min_of(max_of(least, WORST), BEST_NUMBER)); }
+  static TOPKLAB_DEVICE Value bound_value(Key least) { return value(bound_bits(least)); }
   static TOPKLAB_DEVICE bool may_reach(Value value, Value cut) { return MAXIMIZE ? !(value < cut) : !(value > cut); }
 };
 
@@ -98,15 +98,15 @@ struct Order {
 // and never 0, which marks an empty slot. Indices are below 2^index_bits and never all ones. They stand right under
 // the key, so that the entries of tied elements spread evenly over the range between two keys.
 template <typename Entry_, int KEY_BITS>
-struct Entries {
+struct EntryCodec {
   using Entry = Entry_;
-  using Key = If<KEY_BITS <= 32, u32, u64>;
-  using Index = If<sizeof(Entry) == 16, u64, u32>;
+  using Key = Conditional<KEY_BITS <= 32, u32, u64>;
+  using Index = Conditional<sizeof(Entry) == 16, u64, u32>;
   static constexpr int KEY_SHIFT = sizeof(Entry) == 4 ? 16 : BITS<Entry> / 2;
   int padding;
 
-  TOPKLAB_DEVICE explicit Entries(int index_bits = KEY_SHIFT) : padding(KEY_SHIFT - index_bits) {}
-  TOPKLAB_DEVICE Entry make(Key key, Index index) const {
+  TOPKLAB_DEVICE explicit EntryCodec(int index_bits = KEY_SHIFT) : padding(KEY_SHIFT - index_bits) {}
+  TOPKLAB_DEVICE Entry pack(Key key, Index index) const {
     return Entry(key) << KEY_SHIFT | (~(index << padding) & LOW);
   }
   TOPKLAB_DEVICE Index index(Entry entry) const { return (~Index(entry) & LOW) >> padding; }

@@ -35,7 +35,7 @@ struct Row {
     length = layout.n;
     if (RAGGED && tensors.lengths) {
       const i64 given = layout.wide_lengths ? ((const i64*)tensors.lengths)[row] : ((const int*)tensors.lengths)[row];
-      length = greater(0ll, lesser(given, length));
+      length = max_of(0ll, min_of(given, length));
     }
   }
 

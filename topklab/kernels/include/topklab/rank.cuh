@@ -14,7 +14,7 @@ struct Range {
   template <typename Entry>
   TOPKLAB_DEVICE void include(Entry entry) {
     const u32 word = entry >> (BITS<Entry> - 32);
-    low = lesser(low, word), high = greater(high, word);
+    low = min_of(low, word), high = max_of(high, word);
   }
 };
 
@@ -34,14 +34,14 @@ class Ranking {
   TOPKLAB_DEVICE void prepare(Range range) {
     clear_buckets();
     const u32 low = __reduce_min_sync(ALL_LANES, range.low), high = __reduce_max_sync(ALL_LANES, range.high);
-    if (lane_id() == 0) warp_ranges[threadIdx.x / WARP] = {low, high};
+    if (lane_id() == 0) warp_ranges[threadIdx.x / WARP_THREADS] = {low, high};
   }
 
   // Call emit(rank, entry) for the `to` greatest of entries[0..count). Ranks from `from` on are exact; those below it
   // come in any order. `entries` is overwritten, and `emit` may write to it.
   template <typename Emit>
   TOPKLAB_DEVICE void rank(Entry* entries, u32 count, u32 from, u32 to, Scratch& scratch, Emit emit) {
-    const Slices slices(warp_ranges[threadIdx.x % (THREADS / WARP)]);
+    const Slices slices(warp_ranges[threadIdx.x % (THREADS / WARP_THREADS)]);
     for_places(count, [&](u32 i) { atomicAdd(&ends()[slices.bucket(entries[i])], 1); });
     if (threadIdx.x == 0) scratch.grouped[count] = 0;
     const bool any_crowded = place_buckets(from, to);
@@ -52,7 +52,7 @@ class Ranking {
       while (split_crowded(entries, count, from, to, scratch)) {
       }
     }
-    for_places(lesser(count, to + CROWD), [&](u32 i) {
+    for_places(min_of(count, to + CROWD), [&](u32 i) {
       const Entry entry = scratch.grouped[i];
       if (i + CROWD <= from) return emit(i, entry);  // a group that reaches `from` is not crowded
       const Group group = any_crowded ? Group{scratch.groups[i]} : group_in(slices.bucket(entry));
@@ -82,8 +82,8 @@ class Ranking {
   static constexpr u32 CROWD = 64;
 
   uint4 buckets[1 + THREADS];  // first sizes, then first places, then ends; before them stands a 0
-  uint2 warp_ranges[THREADS / WARP];
-  u32 warp_sums[WARP];
+  uint2 warp_ranges[THREADS / WARP_THREADS];
+  u32 warp_sums[WARP_THREADS];
   u32 differing_bits[MOST / CROWD];  // per crowded group
 
   struct Group {  // the places first..end-1
@@ -125,15 +125,15 @@ class Ranking {
     __syncthreads();
     const auto [a, b, c, d] = buckets[1 + threadIdx.x];
     const u32 total = a + b + c + d;
-    u32 end = running_sum<WARP>(total);
-    if constexpr (THREADS > WARP) {
-      if (lane_id() == WARP - 1) warp_sums[threadIdx.x / WARP] = end;
+    u32 end = inclusive_scan<WARP_THREADS>(total);
+    if constexpr (THREADS > WARP_THREADS) {
+      if (lane_id() == WARP_THREADS - 1) warp_sums[threadIdx.x / WARP_THREADS] = end;
       __syncthreads();
-      end += __reduce_add_sync(ALL_LANES, lane_id() < threadIdx.x / WARP ? warp_sums[lane_id()] : 0);
+      end += __reduce_add_sync(ALL_LANES, lane_id() < threadIdx.x / WARP_THREADS ? warp_sums[lane_id()] : 0);
     }
     const u32 first = end - total;
     buckets[1 + threadIdx.x] = uint4{first, first + a, first + a + b, end - d};
-    return __syncthreads_or(greater(greater(a, b), greater(c, d)) > CROWD && first < to && end > from);
+    return __syncthreads_or(max_of(max_of(a, b), max_of(c, d)) > CROWD && first < to && end > from);
   }
 
   // Split every crowded group at once. Bucket p / 2 stands for place p, and a crowded group deals its entries into
@@ -141,7 +141,7 @@ class Ranking {
   TOPKLAB_DEVICE bool split_crowded(Entry* spare, u32 count, u32 from, u32 to, Scratch& scratch) {
     const auto bucket_of = [&](Entry entry, Group group) {
       const int width = bit_width((group.end() - group.first()) / 2 - 1) - 1;
-      const int shift = greater(int(differing_bits[group.first() / CROWD]) - width, 0);
+      const int shift = max_of(int(differing_bits[group.first() / CROWD]) - width, 0);
       return group.first() / 2 + 1 + (u32(~entry >> shift) & ((1u << width) - 1));
     };
     __syncthreads();

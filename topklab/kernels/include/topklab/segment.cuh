@@ -26,12 +26,12 @@ struct Elements {
   }
   static TOPKLAB_DEVICE Key key(Bits bits) { return Order::key(bits); }
   static TOPKLAB_DEVICE Bits worst() { return Order::bits(Order::WORST); }
-  TOPKLAB_DEVICE Entry entry(Key key, Index position) const { return codec.make(key, first + position); }
+  TOPKLAB_DEVICE Entry entry(Key key, Index position) const { return codec.pack(key, first + position); }
 
   // An element that ties with the bound reaches it only before this position, so ties past it cost nothing.
   TOPKLAB_DEVICE Index ties_end(Entry bound) const {
     const Index index = codec.index(bound);
-    return index < first ? 0 : lesser(index - first, length) + 1;
+    return index < first ? 0 : min_of(index - first, length) + 1;
   }
   static TOPKLAB_DEVICE Cut cut_with_ties(Entry bound) { return Cut::from(Codec::key(bound)); }
   static TOPKLAB_DEVICE Cut cut_without_ties(Entry bound) { return Cut::above(Codec::key(bound)); }
@@ -85,8 +85,8 @@ struct Span {
 // Part number `part` of `parts` of a length. Parts start on multiples of 128, which keeps a segment's alignment.
 template <typename Index>
 TOPKLAB_DEVICE Span<Index> part_within(Index length, u32 part, u32 parts) {
-  const Index size = Index((u32((length + 127) / 128) + parts - 1) / parts) * 128, from = lesser(part * size, length);
-  return {from, lesser(size, length - from)};
+  const Index size = Index((u32((length + 127) / 128) + parts - 1) / parts) * 128, from = min_of(part * size, length);
+  return {from, min_of(size, length - from)};
 }
 
 template <typename Segment>

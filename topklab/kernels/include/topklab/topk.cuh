@@ -10,10 +10,10 @@
 namespace topklab {
 
 template <typename Order>
-struct EntryMaker : Entries<If<sizeof(typename Order::Bits) == 8, u128, u64>, BITS<typename Order::Bits>> {
+struct EntryMaker : EntryCodec<Conditional<sizeof(typename Order::Bits) == 8, u128, u64>, BITS<typename Order::Bits>> {
   template <typename Element>
   TOPKLAB_DEVICE auto of(Element element, u32 index) const {
-    return this->make(Order::key(bit_cast<typename Order::Bits>(element)), index);
+    return this->pack(Order::key(bit_cast<typename Order::Bits>(element)), index);
   }
 };
 
@@ -23,7 +23,7 @@ struct EntryMaker : Entries<If<sizeof(typename Order::Bits) == 8, u128, u64>, BI
 template <typename Order, int MOST_K, typename Load, typename Emit>
 TOPKLAB_DEVICE void warp_topk(u32 n, u32 k, Load load, Emit emit) {
   static_assert(0 < MOST_K && MOST_K <= 256 && (MOST_K & (MOST_K - 1)) == 0, "MOST_K is a power of two, up to 256");
-  constexpr int HALF = WARP / 2, EACH = MOST_K > 2 * HALF ? MOST_K / HALF : 2;
+  constexpr int HALF = WARP_THREADS / 2, EACH = MOST_K > 2 * HALF ? MOST_K / HALF : 2;
   using Entry = typename EntryMaker<Order>::Entry;
   if (k == 0) return;
   const EntryMaker<Order> maker;
@@ -39,18 +39,19 @@ TOPKLAB_DEVICE void warp_topk(u32 n, u32 k, Load load, Emit emit) {
       }
     }
     if (!__ballot_sync(ALL_LANES, improves)) continue;
-    team_sort<WARP>(items);
-    kth = item_at<WARP>(items, k - 1);
+    team_sort<WARP_THREADS>(items);
+    kth = item_at<WARP_THREADS>(items, k - 1);
   }
 #pragma unroll
   for (int i = 0; i < EACH; ++i)
-    if (const u32 rank = lane_id() * EACH + i; rank < lesser(k, n)) emit(rank, u32(maker.index(items[i])));
+    if (const u32 rank = lane_id() * EACH + i; rank < min_of(k, n)) emit(rank, u32(maker.index(items[i])));
 }
 
 // Declare one in shared memory: it takes about 180 bytes for each thread. THREADS is the size of the block.
 template <typename Order, int THREADS>
 class BlockTopK {
-  static_assert(WARP <= THREADS && THREADS <= 1024 && (THREADS & (THREADS - 1)) == 0, "THREADS is a power of two");
+  static_assert(WARP_THREADS <= THREADS && THREADS <= 1024 && (THREADS & (THREADS - 1)) == 0,
+                "THREADS is a power of two");
   using Entry = typename EntryMaker<Order>::Entry;
   using Ranker = Ranking<Entry, THREADS>;
 
@@ -68,13 +69,13 @@ class BlockTopK {
     u32 count = 0;
     for (u32 start = 0; start < n; start += MOST_K) {
       if (count > MOST_K) kth = keep_best(count, k);  // so that there is room for all of this step
-      for (u32 index = start + threadIdx.x; index < lesser(start + MOST_K, n); index += THREADS)
+      for (u32 index = start + threadIdx.x; index < min_of(start + MOST_K, n); index += THREADS)
         if (const Entry entry = maker.of(load(index), index); entry > kth) entries[atomicAdd(&size, 1u)] = entry;
       __syncthreads();
       count = size;
       __syncthreads();
     }
-    ranker.survey_and_rank(entries, count, 0, lesser(k, count), scratch,
+    ranker.survey_and_rank(entries, count, 0, min_of(k, count), scratch,
                            [&](u32 rank, Entry entry) { emit(rank, u32(maker.index(entry))); });
     __syncthreads();
   }

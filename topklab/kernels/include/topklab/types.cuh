@@ -21,7 +21,7 @@ struct Choose<false, Then, Else> {
   using Type = Else;
 };
 template <bool CONDITION, typename Then, typename Else>
-using If = typename Choose<CONDITION, Then, Else>::Type;
+using Conditional = typename Choose<CONDITION, Then, Else>::Type;
 
 template <typename T>
 constexpr int BITS = 8 * sizeof(T);
@@ -36,12 +36,12 @@ TOPKLAB_DEVICE To bit_cast(From from) {
 }
 
 template <typename T>
-TOPKLAB_DEVICE constexpr T greater(T a, T b) {
+TOPKLAB_DEVICE constexpr T max_of(T a, T b) {
   return a > b ? a : b;
 }
 
 template <typename T>
-TOPKLAB_DEVICE constexpr T lesser(T a, T b) {
+TOPKLAB_DEVICE constexpr T min_of(T a, T b) {
   return a < b ? a : b;
 }
 
@@ -52,7 +52,7 @@ TOPKLAB_DEVICE int bit_width(u128 x) { return x >> 64 ? 64 + bit_width(u64(x >> 
 
 // Call body(i) for every bit i that is set.
 template <typename Body>
-TOPKLAB_DEVICE void for_bits(u32 mask, Body body) {
+TOPKLAB_DEVICE void for_each_set_bit(u32 mask, Body body) {
 #pragma unroll 1
   while (mask) {
     const u32 bit = bit_width(mask) - 1;

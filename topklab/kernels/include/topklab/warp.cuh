@@ -4,13 +4,13 @@
 
 namespace topklab {
 
-constexpr int WARP = 32;
+constexpr int WARP_THREADS = 32;
 constexpr u32 ALL_LANES = ~0u;
 
-TOPKLAB_DEVICE int lane_id() { return threadIdx.x % WARP; }
+TOPKLAB_DEVICE int lane_id() { return threadIdx.x % WARP_THREADS; }
 // The shuffle tells the compiler that the lanes agree, which spares loops over it their divergence checks.
-TOPKLAB_DEVICE u32 warp_id() { return __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0); }
-TOPKLAB_DEVICE u32 lanes_below() { return (1u << lane_id()) - 1; }
+TOPKLAB_DEVICE u32 warp_id() { return __shfl_sync(ALL_LANES, threadIdx.x / WARP_THREADS, 0); }
+TOPKLAB_DEVICE u32 lanemask_lt() { return (1u << lane_id()) - 1; }
 
 template <typename T>
 TOPKLAB_DEVICE T shuffle_xor(T x, int mask) {
@@ -29,7 +29,7 @@ TOPKLAB_DEVICE T broadcast(T x, int from) {
 
 // The sum of x over this member and those before it.
 template <int TEAM, typename T>
-TOPKLAB_DEVICE T running_sum(T x) {
+TOPKLAB_DEVICE T inclusive_scan(T x) {
 #pragma unroll
   for (int distance = 1; distance < TEAM; distance *= 2) {
     const T earlier = __shfl_up_sync(ALL_LANES, x, distance, TEAM);
@@ -39,9 +39,9 @@ TOPKLAB_DEVICE T running_sum(T x) {
 }
 
 template <typename T>
-TOPKLAB_DEVICE void put_greater_first(T& first, T& second) {
-  const T high = greater(first, second);
-  second = lesser(first, second), first = high;
+TOPKLAB_DEVICE void compare_exchange(T& first, T& second) {
+  const T high = max_of(first, second);
+  second = min_of(first, second), first = high;
 }
 
 // One step of a sorting network: position p meets position p ^ partner, and the lower of the two keeps the greater.
@@ -51,7 +51,7 @@ TOPKLAB_DEVICE void exchange(T (&items)[EACH]) {
   if constexpr (ACROSS == 0) {
 #pragma unroll
     for (int i = 0; i < EACH; ++i)
-      if (i < (i ^ IN_LANE)) put_greater_first(items[i], items[i ^ IN_LANE]);
+      if (i < (i ^ IN_LANE)) compare_exchange(items[i], items[i ^ IN_LANE]);
   } else {
     constexpr int TOP_BIT = ACROSS & ~(ACROSS / 2);  // ACROSS is one bit, or all bits up to one
     const bool keeps_greater = !(threadIdx.x & TOP_BIT);
@@ -61,7 +61,7 @@ TOPKLAB_DEVICE void exchange(T (&items)[EACH]) {
 #pragma unroll
     for (int i = 0; i < EACH; ++i) {
       if constexpr (sizeof(T) == 4)
-        items[i] = keeps_greater ? greater(items[i], theirs[i]) : lesser(items[i], theirs[i]);
+        items[i] = keeps_greater ? max_of(items[i], theirs[i]) : min_of(items[i], theirs[i]);
       else if ((theirs[i] > items[i]) == keeps_greater) items[i] = theirs[i];
     }
   }

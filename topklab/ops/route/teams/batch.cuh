@@ -25,7 +25,7 @@ struct Batch {
   TOPKLAB_DEVICE u32 live_rows() const {
     if (!device_n_rows) return n_rows;
     const i64 count = wide_n_rows ? *(const i64*)device_n_rows : *(const int*)device_n_rows;
-    return lesser(greater(count, i64(0)), i64(n_rows));
+    return min_of(max_of(count, i64(0)), i64(n_rows));
   }
 };
 

@@ -19,7 +19,7 @@ TOPKLAB_DEVICE float saturated(float x) {
 #ifdef __CUDA_ARCH__
   return __saturatef(x);
 #else
-  return x > 0 ? lesser(x, 1.f) : 0;
+  return x > 0 ? min_of(x, 1.f) : 0;
 #endif
 }
 

@@ -16,7 +16,7 @@ struct Leaders {
 
   template <int COUNT>
   static TOPKLAB_DEVICE Leaders of(const Vector<Bits, COUNT>& elements) {
-    const Leaders own = in_lane<PAIRED ? COUNT / 2 : COUNT>(elements.parts);
+    const Leaders own = in_lane<PAIRED ? COUNT / 2 : COUNT>(elements.words);
     return PAIRED ? own.merged([&](int i) { return own.slots[i] >> 16 | own.slots[i] << 16; }) : own;
   }
 

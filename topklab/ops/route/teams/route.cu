@@ -25,7 +25,7 @@ TOPKLAB_DEVICE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 constexpr int GROUP_SIZE = EXPERTS / GROUPS, LOADS = EACH / WIDTH, WORDS = ceil_div(EXPERTS, 32);
 constexpr int SLOTS_EACH = ceil_div(K, TEAM);  // winners that a lane weighs and writes
 
-using Merit = If<BIASED || WIDTH == 1, float32, Logit>;  // 16-bit logits are ranked in pairs
+using Merit = Conditional<BIASED || WIDTH == 1, float32, Logit>;  // 16-bit logits are ranked in pairs
 using Loaded = Vector<Logit::Bits, WIDTH>;
 template <int COUNT>
 using Merits = Vector<Merit::Bits, COUNT>;
@@ -54,7 +54,7 @@ TOPKLAB_DEVICE u32 place_of(u32 expert) { return expert / EACH * PITCH + expert 
 TOPKLAB_DEVICE Merit::Bits& entry_of(Merits<READ>* runs, u32 expert) {
   return ((Merit::Bits*)&runs[place_of(expert)])[expert % READ];
 }
-TOPKLAB_DEVICE Merits<READ> no_merits() { return Merits<READ>::of(Merit::bits(Merit::LOWEST)); }
+TOPKLAB_DEVICE Merits<READ> no_merits() { return Merits<READ>::filled(Merit::bits(Merit::LOWEST)); }
 
 // Share out the numbers below END among SHARERS neighbouring threads: call body(turn, number) for this thread's.
 template <int END, int SHARERS, typename Body>
@@ -98,7 +98,7 @@ class Team {
     if constexpr (BIASED) {
       const Merits<READ> bias = block.bias[place];
 #pragma unroll
-      for (int i = 0; i < READ; ++i) merits.set(i, sum_bits(Merit::value(merits[i]), Merit::value(bias[i])));
+      for (int i = 0; i < READ; ++i) merits.set(i, bits_of_sum(Merit::value(merits[i]), Merit::value(bias[i])));
     }
     return merits;
   }
@@ -107,7 +107,7 @@ class Team {
   }
 
   TOPKLAB_DEVICE auto own_run() const {
-    auto run = Merits<EACH>::of(Merit::bits(Merit::LOWEST));
+    auto run = Merits<EACH>::filled(Merit::bits(Merit::LOWEST));
 #pragma unroll
     for (int i = 0; i < EACH / READ; ++i) run.set(i * READ, merits_at(member() * PITCH + i));
     return run;
@@ -149,7 +149,7 @@ class Team {
     const Logit::Bits* const logits = (const Logit::Bits*)batch.logits + row * batch.row_stride;
     const auto exists = [](int load) { return (load + 1) * TEAM * WIDTH <= EXPERTS || first_of_load(load) < EXPERTS; };
 #pragma unroll
-    for (Loaded& vector : loaded) vector = Loaded::of(Logit::bits(Logit::LOWEST));
+    for (Loaded& vector : loaded) vector = Loaded::filled(Logit::bits(Logit::LOWEST));
     if (batch.in_vectors) {
 #pragma unroll
       for (int j = 0; j < LOADS; ++j)
@@ -187,7 +187,7 @@ class Team {
     const auto leaders = Leaders<Merit, COUNTED>::of(own_run()).among<LANES>();
     u32 key = Merit::key(leaders.slots[0]), before = 0;
     if constexpr (COUNTED == 2)
-      key = Merit::key(sum_bits(Merit::value(leaders.slots[0]), Merit::value(leaders.slots[1])));
+      key = Merit::key(bits_of_sum(Merit::value(leaders.slots[0]), Merit::value(leaders.slots[1])));
     if (member() >= GROUPS * LANES) key = Merit::LOWEST;
 #pragma unroll
     for (int bit = LANES; bit < TEAM; bit *= 2) {
@@ -197,7 +197,7 @@ class Team {
         before += u64(shuffle_xor(key, partner)) + ~to_beat >> 32;  // the carry of a comparison
     }
     const bool chosen = before < TOP_GROUPS && member() % LANES == 0;
-    const u32 earlier = (__ballot_sync(ALL_LANES, chosen) & lanes_below()) >> (lane_id() - member());
+    const u32 earlier = (__ballot_sync(ALL_LANES, chosen) & lanemask_lt()) >> (lane_id() - member());
     if (chosen) memory.group_starts[__popc(earlier)] = member() * EACH;
     __syncwarp();
   }
@@ -205,7 +205,7 @@ class Team {
   TOPKLAB_DEVICE void choose_experts() const {
     const Winners<Merit, TEAM, CANDIDATES_EACH, K> winners(own_candidates());
     u16* listed = memory.winners + winners.through_me;
-    for_bits(winners.mask, [&](u32 bit) { *--listed = member() * CANDIDATES_EACH + bit; });
+    for_each_set_bit(winners.mask, [&](u32 bit) { *--listed = member() * CANDIDATES_EACH + bit; });
     for_share<WORDS, TEAM>([&](int, u32 word) { memory.words[word] = 0; });
     __syncwarp();
   }
@@ -242,7 +242,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, PLAN_RESIDENT) route(const
 
   // Teams past the last row repeat it without writing, since the warp's shuffles need them.
   Loaded loaded[LOADS];
-  const auto load = [&](u32 first) { team.load(lesser(first + own, n_rows - 1), loaded); };
+  const auto load = [&](u32 first) { team.load(min_of(first + own, n_rows - 1), loaded); };
   const BiasShare bias((const Bias::Bits*)batch.bias);
   load(blockIdx.x * ROWS);
   bias.publish(memory);

@@ -15,10 +15,9 @@ TOPKLAB_DEVICE u32 not_beyond(const Vector<typename Format::Bits, COUNT>& elemen
   constexpr u32 ALL = ~0u >> (32 - COUNT);
   if constexpr (sizeof(typename Format::Bits) == 2) {
     constexpr u32 ONES = Format::IS_HALF ? 0x3c003c00 : 0x3f803f80, MINUS_ONES = ONES | 0x80008000;
-    const u32 operand = pair_multiply_add<Format::IS_HALF>(cut, FLIPPED ? ONES : MINUS_ONES, 0);
+    const u32 operand = pair_fma<Format::IS_HALF>(cut, FLIPPED ? ONES : MINUS_ONES, 0);
     const auto margins = [&](int i) {
-      return i < COUNT ? pair_multiply_add<Format::IS_HALF>(elements.parts[i / 2], FLIPPED ? MINUS_ONES : ONES, operand)
-                       : 0;
+      return i < COUNT ? pair_fma<Format::IS_HALF>(elements.words[i / 2], FLIPPED ? MINUS_ONES : ONES, operand) : 0;
     };
     u32 mask = ALL;
 #pragma unroll
@@ -33,7 +32,7 @@ TOPKLAB_DEVICE u32 not_beyond(const Vector<typename Format::Bits, COUNT>& elemen
 #pragma unroll
     for (int i = COUNT - 1; i >= 0; --i) {
       const float element = Format::value(elements[i]);
-      beyond = __funnelshift_l(sum_bits(FLIPPED ? -element : element, operand), beyond, 1);
+      beyond = __funnelshift_l(bits_of_sum(FLIPPED ? -element : element, operand), beyond, 1);
     }
     return beyond ^ ALL;
   }
@@ -56,7 +55,7 @@ struct Winners {
     else cut = own.template among<TEAM>().slots[K - 1];
     mask = not_beyond<Format, false>(elements, cut);
     if constexpr (sizeof(Bits) == 4) {  // among 16-bit logits, nearly every other warp has a tie at a cut
-      through_me = running_sum<TEAM>(__popc(mask));
+      through_me = inclusive_scan<TEAM>(__popc(mask));
       if (!__any_sync(ALL_LANES, through_me > K)) return;
     }
     u32 above = mask & ~not_beyond<Format, true>(elements, cut);
@@ -75,8 +74,8 @@ struct Winners {
 
   TOPKLAB_DEVICE void keep_early_ties(u32 above) {
     u32 late = mask & ~above;
-    const u32 own = __popc(above) << 16 | __popc(late), sums = running_sum<TEAM>(own);  // two counts in one word
-    const u32 room = K - (broadcast<TEAM>(sums, TEAM - 1) >> 16), kept = lesser(sums & 0xffff, room);
+    const u32 own = __popc(above) << 16 | __popc(late), sums = inclusive_scan<TEAM>(own);  // two counts in one word
+    const u32 room = K - (broadcast<TEAM>(sums, TEAM - 1) >> 16), kept = min_of(sums & 0xffff, room);
     through_me = (sums >> 16) + kept;
 #pragma unroll 1
     for (u32 tie = (sums - own) & 0xffff; tie < kept; ++tie) late &= late - 1;
