@@ -11,11 +11,12 @@ import vl_convert
 
 from topklab.charts.renderer import VEGA_LITE
 from topklab.core.files import replacing
-from topklab.lab import sources, studies
 from topklab.lab.assets import ROOT
-from topklab.lab.runs import Run
-from topklab.lab.speed import Speed
-from topklab.lab.sweeps.shapes import Shapes
+from topklab.lab.bench import sources
+from topklab.lab.bench.runs import Run
+from topklab.lab.report import notebooks as studies
+from topklab.lab.studies.shapes.findings import Shapes
+from topklab.lab.studies.speed.findings import Speed
 
 RECORDING = "h100"
 PAGE = ROOT / "docs" / "measuring.md"

@@ -23,8 +23,8 @@ from topklab.dispatch.registry import DEFAULT, registry
 from topklab.dispatch.tunings import TuningsWarning, Winner
 from topklab.kernels.heuristic.plan import TilePlan
 from topklab.kernels.variant import Promises
-from topklab.lab import autotune as tuner
-from topklab.lab import timing
+from topklab.lab.bench import autotune as tuner
+from topklab.lab.bench import timing
 from topklab.runtime.devices import device_of
 
 PROBLEM = problem_of(6, 200, 5)

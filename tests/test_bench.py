@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 import topklab
 from topklab.cli import app
-from topklab.lab.compare import Comparison
-from topklab.lab.runs import COLUMNS, Run
+from topklab.lab.bench.compare import Comparison
+from topklab.lab.bench.runs import COLUMNS, Run
 
 
 def by_sorting(x, k):

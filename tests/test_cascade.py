@@ -8,7 +8,7 @@ from tests.emulator import emulated
 from tests.inputs import make
 from topklab.core.keys import bits_of, dtype_name
 from topklab.kernels.atomic.schedules import shuffled
-from topklab.lab import cascade
+from topklab.lab.published import cascade
 from topklab.runtime.cache import compiled
 from topklab.runtime.launcher import Launch
 from topklab.runtime.nvrtc import CudaSource

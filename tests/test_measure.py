@@ -13,14 +13,14 @@ from tests.emulator import emulated
 from tests.timing_support import on_cpu
 from topklab.cli import app
 from topklab.core.errors import UnsupportedError
-from topklab.lab import contestants, distributions, floor, workloads
 from topklab.lab.assets import LOGITS
-from topklab.lab.measure import measure
-from topklab.lab.peers import cub
-from topklab.lab.referee import Referee
-from topklab.lab.runs import FORMAT_VERSION, Run
-from topklab.lab.settings import Settings
-from topklab.lab.workloads import Workload, parse
+from topklab.lab.bench import contestants, distributions, floor, workloads
+from topklab.lab.bench.measure import measure
+from topklab.lab.bench.peers import cub
+from topklab.lab.bench.runs import FORMAT_VERSION, Run
+from topklab.lab.bench.settings import Settings
+from topklab.lab.bench.workloads import Workload, parse
+from topklab.lab.check.referee import Referee
 from topklab.runtime.cache import compiled
 
 

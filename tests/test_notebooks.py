@@ -14,7 +14,8 @@ pytest.importorskip("vl_convert", reason="needs the `report` extra")
 import nbformat
 from filelock import FileLock
 
-from topklab.lab import page, studies
+from topklab.lab.report import notebooks as studies
+from topklab.lab.report import page
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 

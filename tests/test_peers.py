@@ -11,10 +11,10 @@ import topklab
 from topklab.cli import app
 from topklab.core.device import H100
 from topklab.core.errors import UnsupportedError
-from topklab.lab.peers import cub, gvr2, native, packaged, tl_topk, wheels
-from topklab.lab.referee import Referee
-from topklab.lab.settings import Settings
-from topklab.lab.workloads import parse
+from topklab.lab.bench.peers import cub, gvr2, native, packaged, tl_topk, wheels
+from topklab.lab.bench.settings import Settings
+from topklab.lab.bench.workloads import parse
+from topklab.lab.check.referee import Referee
 
 
 @pytest.fixture

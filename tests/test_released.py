@@ -21,7 +21,7 @@ from topklab.core.device import H100
 from topklab.core.keys import bits_of, dtype_name
 from topklab.dispatch import tunings
 from topklab.dispatch.choice import choose
-from topklab.lab import trace_names
+from topklab.lab.trace import names as trace_names
 
 RELEASE = Path(__file__).parent / "released" / "1b86cb3"
 TRACES = sorted(RELEASE.glob("traces/*.json"))

@@ -18,15 +18,16 @@ from tests.timing_support import on_cpu
 from topklab.charts import speed as charts
 from topklab.charts.renderer import VEGA_LITE
 from topklab.cli import app
-from topklab.lab import sources, studies
+from topklab.lab.bench import sources
+from topklab.lab.bench.measure import measure
+from topklab.lab.bench.peers import recorded
+from topklab.lab.bench.runs import Run
+from topklab.lab.bench.settings import Settings
 from topklab.lab.display import Prose, Table
-from topklab.lab.grid import read_grid
-from topklab.lab.measure import measure
-from topklab.lab.page import write_page
-from topklab.lab.peers import recorded
-from topklab.lab.runs import Run
-from topklab.lab.settings import Settings
-from topklab.lab.speed import Speed
+from topklab.lab.report import notebooks as studies
+from topklab.lab.report.grid import read_grid
+from topklab.lab.report.page import write_page
+from topklab.lab.studies.speed.findings import Speed
 
 MARKUP = '</script><b id="x">{0}|\\'
 

@@ -13,13 +13,14 @@ from topklab.cli import app
 from topklab.core.device import H100
 from topklab.core.keys import DTYPES
 from topklab.kernels.sieve.plan import plan
-from topklab.lab import contestants, measure
-from topklab.lab.distributions import fill
-from topklab.lab.runs import Run
-from topklab.lab.settings import Settings
-from topklab.lab.sweeps import cases, running
-from topklab.lab.sweeps.shapes import Shapes
-from topklab.lab.workloads import parse
+from topklab.lab.bench import contestants, measure
+from topklab.lab.bench import sweep as running
+from topklab.lab.bench.distributions import fill
+from topklab.lab.bench.runs import Run
+from topklab.lab.bench.settings import Settings
+from topklab.lab.bench.workloads import parse
+from topklab.lab.studies import cases
+from topklab.lab.studies.shapes.findings import Shapes
 
 
 def record(*words):

@@ -15,14 +15,15 @@ from topklab.charts import soundness as charts
 from topklab.core.device import H100
 from topklab.core.keys import DTYPES
 from topklab.kernels.atomic.stepper import Cascade
-from topklab.lab import cascade
 from topklab.lab.assets import DATA, NOTEBOOKS
-from topklab.lab.check_inputs import HARD_INPUTS
-from topklab.lab.soundness import counter, edits, evidence, matrix, planted, proofs, search, smallest
-from topklab.lab.soundness.findings import Findings
-from topklab.lab.soundness.reasoning import Reasoning
-from topklab.lab.soundness.search import Bounds
-from topklab.lab.soundness.verdict import Verdict
+from topklab.lab.check.inputs import HARD_INPUTS
+from topklab.lab.published import cascade
+from topklab.lab.studies.soundness import counter, edits, matrix, planted, proofs, search, smallest
+from topklab.lab.studies.soundness import recording as evidence
+from topklab.lab.studies.soundness.findings import Findings
+from topklab.lab.studies.soundness.reasoning import Reasoning
+from topklab.lab.studies.soundness.search import Bounds
+from topklab.lab.studies.soundness.verdict import Verdict
 from topklab.runtime.launcher import Launch
 from topklab.runtime.nvrtc import CudaSource
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from topklab.lab.soundness import aten, counter, smallest, stress
+from topklab.lab.studies.soundness import aten, counter, smallest, stress
 
 GPU = torch.device("cuda")
 
@@ -17,9 +17,8 @@ def test_the_smallest_inputs_fail_as_on_the_model(device):
 
 
 def test_recording_imports_no_solver():
-    program = (
-        "import sys; sys.modules.update(z3=None, altair=None, IPython=None); import topklab.lab.soundness.evidence"
-    )
+    program = "import sys; sys.modules.update(z3=None, altair=None, IPython=None)\n"
+    program += "import topklab.lab.studies.soundness.recording"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 

@@ -18,7 +18,7 @@ from topklab.kernels.streaming import launch
 from topklab.kernels.streaming.plan import StreamingPlan, plan
 from topklab.kernels.streaming.records import RunningTop
 from topklab.kernels.variant import Refusal, Tensors
-from topklab.lab import padding
+from topklab.lab.published import streaming as padding
 
 SMALL = StreamingPlan(rows=4, columns=32, slots=4, warps=1)
 

@@ -11,13 +11,15 @@ from typer.testing import CliRunner
 from tests.timing_support import on_cpu
 from topklab.cli import app
 from topklab.core.device import H100
-from topklab.lab import measure, timing
-from topklab.lab.runs import Run
-from topklab.lab.sweeps import cases, counting, running
-from topklab.lab.sweeps.datacenter import Datacenter
-from topklab.lab.sweeps.heuristics import Heuristics
-from topklab.lab.sweeps.landscape import Landscape
-from topklab.lab.sweeps.wording import Verdict
+from topklab.lab.bench import measure, timing
+from topklab.lab.bench import sweep as running
+from topklab.lab.bench.runs import Run
+from topklab.lab.studies import cases
+from topklab.lab.studies.datacenter import counting
+from topklab.lab.studies.datacenter.findings import Datacenter
+from topklab.lab.studies.heuristics.findings import Heuristics
+from topklab.lab.studies.landscape.findings import Landscape
+from topklab.lab.studies.wording import Verdict
 
 
 def run_of(listed, microseconds):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from topklab.lab.timing import Replay, inputs_needed, samples_in_turn
+from topklab.lab.bench.timing import Replay, inputs_needed, samples_in_turn
 
 
 def test_small_inputs_come_in_numbers_and_huge_ones_in_pairs():

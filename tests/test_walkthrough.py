@@ -6,7 +6,7 @@ import torch
 pd = pytest.importorskip("pandas", reason="needs the `measure` extra")
 
 from topklab import UnsupportedError  # noqa: E402
-from topklab.lab import walkthrough  # noqa: E402
+from topklab.lab.studies.tour import findings as walkthrough  # noqa: E402
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="these hold the models' results")
 

@@ -6,7 +6,7 @@ from unittest import mock
 
 import torch
 
-from topklab.lab import contestants, manifest, measure, timing
+from topklab.lab.bench import contestants, manifest, measure, timing
 
 
 class EagerReplay:

@@ -5,6 +5,7 @@ to the modules that took its place, so a program written against an earlier rele
 """
 
 import importlib
+import pkgutil
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
@@ -18,7 +19,46 @@ MOVED: dict[str, tuple[str, ...]] = {
     "topklab.api.register": ("topklab.ops.topk.register",),
     "topklab.kernels.routing": (),
     "topklab.kernels.routing.layer": ("topklab.ops.route.layer",),
+    "topklab.lab.cascade": ("topklab.lab.published.cascade",),
+    "topklab.lab.distributions": ("topklab.lab.bench.distributions",),
+    "topklab.lab.overhead": ("topklab.lab.studies.overhead.recording",),
+    "topklab.lab.padding": ("topklab.lab.published.streaming",),
+    "topklab.lab.routing": ("topklab.lab.studies.routing.recording",),
+    "topklab.lab.runs": ("topklab.lab.bench.runs",),
+    "topklab.lab.soundness": (),
+    "topklab.lab.soundness.evidence": ("topklab.lab.studies.soundness.recording",),
+    "topklab.lab.soundness.findings": ("topklab.lab.studies.soundness.findings",),
+    "topklab.lab.soundness.planted": ("topklab.lab.studies.soundness.planted",),
+    "topklab.lab.soundness.reasoning": ("topklab.lab.studies.soundness.reasoning",),
+    "topklab.lab.soundness.search": ("topklab.lab.studies.soundness.search",),
+    "topklab.lab.soundness.smallest": ("topklab.lab.studies.soundness.smallest",),
+    "topklab.lab.soundness.verdict": ("topklab.lab.studies.soundness.verdict",),
+    "topklab.lab.sources": ("topklab.lab.bench.sources",),
+    "topklab.lab.speed": ("topklab.lab.studies.speed.findings",),
+    "topklab.lab.sweeps": (),
+    "topklab.lab.sweeps.cases": ("topklab.lab.studies.cases",),
+    "topklab.lab.sweeps.datacenter": ("topklab.lab.studies.datacenter.findings",),
+    "topklab.lab.sweeps.heuristics": ("topklab.lab.studies.heuristics.findings",),
+    "topklab.lab.sweeps.landscape": ("topklab.lab.studies.landscape.findings",),
+    "topklab.lab.sweeps.running": ("topklab.lab.bench.sweep",),
+    "topklab.lab.sweeps.shapes": ("topklab.lab.studies.shapes.findings",),
+    "topklab.lab.sweeps.wording": ("topklab.lab.studies.wording",),
+    "topklab.lab.walkthrough": ("topklab.lab.studies.tour.findings",),
 }
+
+# Names that the successors of a module do not have, as `old module:old name` and `new module:new name`.
+RENAMED: dict[str, str] = {
+    "topklab.lab.studies:Study": "topklab.lab.report.notebooks:Study",
+    "topklab.lab.studies:execute": "topklab.lab.report.notebooks:execute",
+    "topklab.lab.studies:select": "topklab.lab.report.notebooks:select",
+}
+
+
+def renamed(module: str, name: str) -> Any:
+    """What `module.name` is called today. A module that still exists calls this from its own `__getattr__`."""
+    if f"{module}:{name}" not in RENAMED:
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    return pkgutil.resolve_name(RENAMED[f"{module}:{name}"])
 
 
 class _Forwarder:
@@ -40,7 +80,7 @@ class _Forwarder:
             for successor in successors:
                 if not name.startswith("__") and hasattr(successor, name):
                     return getattr(successor, name)
-            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+            return renamed(module.__name__, name)
 
         public_names = [name for successor in successors for name in dir(successor) if not name.startswith("_")]
         vars(module).update(__getattr__=look_up, __all__=public_names)

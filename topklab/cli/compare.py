@@ -7,9 +7,9 @@ import typer
 
 from topklab.cli.errors import explained
 from topklab.core.errors import require
-from topklab.lab.runs import Run
-from topklab.lab.settings import words
-from topklab.lab.sources import recordings
+from topklab.lab.bench.runs import Run
+from topklab.lab.bench.settings import words
+from topklab.lab.bench.sources import recordings
 
 _RUN = "A file from `topklab measure` or `topklab.bench`, or a recording such as h100."
 
@@ -24,7 +24,7 @@ def compare(
     """Set two runs side by side, and say case by case whether the second is faster, slower or inconclusive."""
     with explained():
         runs = _load(first), _load(second)
-        comparison = require("topklab.lab.compare", "measure").Comparison(*runs, words(contestant or "topklab"))
+        comparison = require("topklab.lab.bench.compare", "measure").Comparison(*runs, words(contestant or "topklab"))
     typer.echo(f"{comparison.table()!r}\n\n{comparison.verdict()!r}")
 
 

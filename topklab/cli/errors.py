@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import typer
 
 from topklab.core.errors import CompileError, MissingExtraError
-from topklab.lab.measure import NoGpuError
+from topklab.lab.bench.measure import NoGpuError
 
 
 @contextmanager

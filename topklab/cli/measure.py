@@ -10,11 +10,11 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from topklab.cli.errors import explained
-from topklab.lab import measure as measuring
-from topklab.lab.contestants import PEERS
-from topklab.lab.distributions import DISTRIBUTIONS
-from topklab.lab.settings import Settings
-from topklab.lab.workloads import REGIMES
+from topklab.lab.bench import measure as measuring
+from topklab.lab.bench.contestants import PEERS
+from topklab.lab.bench.distributions import DISTRIBUTIONS
+from topklab.lab.bench.settings import Settings
+from topklab.lab.bench.workloads import REGIMES
 
 Names = list[str] | None
 
@@ -55,7 +55,7 @@ def measure(
             run = measuring.measure(settings, progress, commit)
         run.save(out)
 
-    from topklab.lab.speed import Speed  # pandas is an extra
+    from topklab.lab.studies.speed.findings import Speed  # pandas is an extra
 
     speed = Speed(run)
     for part in (speed.by_regime(), speed.wrong(), speed.verdict()):

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from topklab.cli.errors import explained
-from topklab.lab.peers import building
-from topklab.lab.settings import Settings
+from topklab.lab.bench.peers import building
+from topklab.lab.bench.settings import Settings
 
 
 def peers(

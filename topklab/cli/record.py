@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from topklab.cli.errors import explained
-from topklab.lab import measure
-from topklab.lab.sweeps import cases, running
+from topklab.lab.bench import measure
+from topklab.lab.bench import sweep as running
+from topklab.lab.studies import cases
 
 
 def record(
@@ -39,7 +40,7 @@ def record(
         run = running.sweep(listed, seed, lambda *at: typer.echo("{}/{} {}".format(*at), err=True))
         run.save(out)
     if study == "shapes":
-        from topklab.lab.sweeps.shapes import Shapes  # pandas is an extra
+        from topklab.lab.studies.shapes.findings import Shapes  # pandas is an extra
 
         typer.echo(f"{Shapes(run).verdict()!r}\n\nWrote {out}.")
     else:

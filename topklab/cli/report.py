@@ -36,9 +36,9 @@ def report(
     """
     with explained():
         names, given = _split(words or [])
-        studies = require("topklab.lab.studies", "report")
-        page = require("topklab.lab.page", "report") if html else None
-        jobs = studies.jobs(names, given, require("topklab.lab.grid", "report").read_grid(grid) if grid else {})
+        studies = require("topklab.lab.report.notebooks", "report")
+        page = require("topklab.lab.report.page", "report") if html else None
+        jobs = studies.jobs(names, given, require("topklab.lab.report.grid", "report").read_grid(grid) if grid else {})
         outcomes = []
         for number, job in enumerate(jobs, 1):
             typer.echo(f"[{number}/{len(jobs)}] {job.name} {studies.settings_of(job)}".strip(), err=True)

@@ -17,7 +17,7 @@ def soundness(
 
     Exits with 1, after saving, if a variant broke a promise.
     """
-    from topklab.lab.soundness import evidence
+    from topklab.lab.studies.soundness import recording as evidence
 
     def progress(done: int, total: int, doing: str) -> None:
         typer.echo(f"{done}/{total} {doing}", err=True)

@@ -2,7 +2,7 @@
 
 from IPython.display import Pretty, display
 
-from topklab.lab.measure import Progress
+from topklab.lab.bench.measure import Progress
 
 
 def progress_line() -> Progress:

@@ -1,4 +1,4 @@
-"""The streaming top-k as published, weak points included. Only `topklab.lab.padding` runs it."""
+"""The streaming top-k as published, weak points included. Only `topklab.lab.published.streaming` runs it."""
 
 import triton
 import triton.language as tl

@@ -1,0 +1,201 @@
+"""topklab.autotune: time every candidate plan on this GPU, and store the winners for dispatch."""
+
+import functools
+import math
+import statistics
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from topklab.calls.cache import forget_plans
+from topklab.core.device import Device
+from topklab.core.errors import UnsupportedError, require
+from topklab.core.keys import bits_of
+from topklab.core.problem import VECTOR_BYTES, Problem, address, describe
+from topklab.dispatch import tunings
+from topklab.dispatch.choice import candidates_of, choose
+from topklab.dispatch.registry import DEFAULT, lookup, registry
+from topklab.lab.bench import timing
+from topklab.ops.topk.function import topk
+from topklab.ops.topk.inspection import checked_problem
+from topklab.runtime.devices import device_of
+
+_MARGIN = 1.03  # a default plan keeps its place unless it is this much slower, so that noise changes nothing
+# A candidate whose one call takes this much longer than the best so far has lost, and a few calls are all that it gets.
+_HOPELESS_FACTOR, _HOPELESS_EXTRA_US = 4, 50
+
+
+class Trial(NamedTuple):
+    variant: str
+    plan: Any
+    own: bool  # the plan that the variant makes itself
+    microseconds: float | None = None  # the median; None if there is a fault
+    fault: str | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning:
+    problem: Problem
+    device: Device
+    trials: tuple[Trial, ...]  # in the order run; the first is the default engine's own plan
+    winner: Trial
+    path: Path | None  # where the winners were stored
+
+    def __repr__(self) -> str:
+        lines = [f"{tunings.class_of(self.problem)} on {self.device.name}; stored in {self.path or 'no file'}"]
+        for trial in sorted(self.trials, key=lambda trial: (trial.fault is not None, trial.microseconds)):
+            outcome = f"failed ({trial.fault})" if trial.fault else f"{trial.microseconds:9.1f} us"
+            lines.append(f"{'*' if trial is self.winner else ' '} {outcome}  {trial.variant}: {trial.plan}")
+        return "\n".join(lines)
+
+
+def autotune(
+    x: torch.Tensor,
+    k: int,
+    dim: int = -1,
+    largest: bool = True,
+    sorted: bool = True,
+    *,
+    lengths: torch.Tensor | None = None,
+    index_dtype: torch.dtype = torch.int64,
+    variants: Iterable[str] | None = None,
+    store: bool = True,
+    progress: bool = True,
+) -> Tuning:
+    """Find the fastest plan for `topk` with these arguments, on x's GPU and on x's values.
+
+    Each candidate must first return the exact result. It is then timed by graph replay with a cold L2 cache.
+
+    Args:
+        variants: whose candidates to time beside the default engine's; by default all that keep the whole contract.
+        store: whether `topk` uses the winners from now on, in this and later processes, for problems of this class.
+        progress: whether to show a progress bar.
+    """
+    problem, lengths = checked_problem(x, k, dim, largest, sorted, lengths, index_dtype)
+    x = torch.atleast_1d(x.detach().resolve_neg())
+    if not describe(x, problem.k, dim):
+        raise ValueError("topk copies a tensor with these strides a slab at a time; tune x.contiguous() instead")
+    device = device_of(x.device)
+    entrants: Iterable[Trial] = _entrants(problem, device, variants)
+    if progress:
+        entrants = require("rich.progress", "measure").track(entrants, "Compiling, checking and timing", transient=True)
+
+    def call(x: torch.Tensor, variant: str | None = None, plan: Any = None) -> Any:
+        options = {"lengths": None if lengths is None else lengths.to(x.device), "index_dtype": index_dtype}
+        return topk(x, k, dim, largest, sorted, variant=variant, plan=plan, **options)  # type: ignore[arg-type]
+
+    with _on_gpu_of(x):
+        judge = _Judge(call, x, dim, problem.sorted)
+        trials = []
+        for entrant in entrants:
+            trials.append(judge.run(entrant))
+            if trials[0].fault:
+                raise RuntimeError(f"the default plan failed, so there is nothing to compare with: {trials[0].fault}")
+    winners = _winners(trials)
+    return Tuning(problem, device, tuple(trials), winners[0], _store(problem, device, winners) if store else None)
+
+
+def _on_gpu_of(x: torch.Tensor) -> Any:
+    if not x.is_cuda:
+        raise ValueError(f"autotune times kernels, so it needs a CUDA tensor, not one on {x.device}")
+    return torch.cuda.device(x.device)
+
+
+def _entrants(problem: Problem, device: Device, names: Iterable[str] | None) -> list[Trial]:
+    if names is None:
+        names = [name for name, variant in registry().items() if variant.promises.whole_contract]
+    else:
+        names = [names] if isinstance(names, str) else list(names)
+        for name in names:
+            if not lookup(name).promises.whole_contract:
+                raise UnsupportedError(f"variant {name!r} promises less than the contract, so it is never tuned")
+            choose(problem, device, name)  # raises if it refuses the problem
+    return [
+        Trial(name, plan, own=number == 0)
+        for name in dict.fromkeys((DEFAULT.name, *names))
+        for number, plan in enumerate(candidates_of(lookup(name), problem, device))
+    ]
+
+
+class _Judge:
+    """Checks a candidate against the CPU's stable selection, then times it."""
+
+    def __init__(self, call: Callable[..., Any], x: torch.Tensor, dim: int, sorted: bool) -> None:
+        self._call, self._dim, self._sorted = call, dim, sorted
+        self._expected = self._comparable([t.to(x.device) for t in call(x.cpu())])
+        self._inputs = [x, *(_twin(x) for _ in range(timing.inputs_needed(x.nbytes) - 1))]
+        self._flush = timing.flush_buffer()
+        self._hopeless = math.inf
+
+    def run(self, trial: Trial) -> Trial:
+        call = functools.partial(self._call, variant=trial.variant, plan=trial.plan)
+        try:
+            replay = timing.Replay(call, self._inputs[:1], self._flush)
+            if replay.sample() < self._hopeless:
+                replay = timing.Replay(call, self._inputs, self._flush)
+        except torch.AcceleratorError:  # the context may be lost, and every later result with it
+            raise
+        except Exception as error:  # a missing extra, or a kernel too large for this GPU: the others may still run
+            return trial._replace(fault=f"{type(error).__name__}: {error}".splitlines()[0])
+        # Freed memory may still hold the right answer from the candidate before.
+        for tensor in replay.result:
+            bits_of(tensor).fill_(-86)
+        replay.sample()
+        if not all(map(torch.equal, self._comparable(replay.result), self._expected)):
+            return trial._replace(fault="wrong result")
+        microseconds = statistics.median(replay.samples(budget_s=0.02))
+        self._hopeless = min(self._hopeless, _HOPELESS_FACTOR * microseconds + _HOPELESS_EXTRA_US)
+        return trial._replace(microseconds=microseconds)
+
+    def _comparable(self, result: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        values, indices = result
+        if self._sorted:
+            return bits_of(values), indices
+        indices, order = indices.sort(self._dim)
+        return bits_of(values).gather(self._dim, order), indices
+
+
+def _twin(x: torch.Tensor) -> torch.Tensor:
+    """A copy with x's strides and alignment, so that it is the same problem."""
+    span = 1 + sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+    offset = address(x) % VECTOR_BYTES // x.itemsize
+    memory = x.new_empty(offset + span)[offset:].copy_(x.as_strided((span,), (1,)))
+    return memory.as_strided(x.shape, x.stride())
+
+
+def _winners(trials: list[Trial]) -> list[Trial]:
+    """Each variant's best trial, the overall winner first."""
+
+    def cost(trial: Trial, favoured: bool) -> float:
+        return (trial.microseconds or 0) / (_MARGIN if favoured else 1)
+
+    best: dict[str, Trial] = {}
+    for trial in sorted((t for t in trials if not t.fault and _storable(t)), key=lambda trial: cost(trial, trial.own)):
+        best.setdefault(trial.variant, trial)
+    return sorted(best.values(), key=lambda trial: cost(trial, trial.variant == DEFAULT.name))
+
+
+def _storable(trial: Trial) -> bool:
+    try:
+        return trial.own or tunings.decode(type(trial.plan), tunings.encode(trial.plan)["fields"]) == trial.plan
+    except ValueError:
+        return False
+
+
+def _store(problem: Problem, device: Device, winners: list[Trial]) -> Path | None:
+    records = [
+        tunings.Winner(t.variant, round(t.microseconds or 0, 2), None if t.own else tunings.encode(t.plan))
+        for t in winners
+    ]
+    try:
+        path = tunings.store(problem, device, records)
+    except OSError as error:  # the timings took long, so the caller still gets them
+        message = f"cannot store the winners ({error}); set TOPKLAB_TUNINGS to a writable folder"
+        warnings.warn(message, tunings.TuningsWarning, stacklevel=3)
+        return None
+    forget_plans()
+    return path

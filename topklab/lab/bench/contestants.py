@@ -1,0 +1,116 @@
+"""Who is timed: the engine, named variants, peers and the floor, behind one interface."""
+
+import contextlib
+import functools
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from topklab.core.device import Device
+from topklab.core.problem import describe
+from topklab.dispatch.choice import choose
+from topklab.dispatch.registry import lookup
+from topklab.lab.bench.floor import Floor
+from topklab.lab.bench.peers import cub, gvr2, packaged, tl_topk
+from topklab.lab.bench.workloads import Call, Result, Workload
+from topklab.ops.topk.function import topk
+from topklab.runtime.devices import device_of
+
+
+@dataclass(frozen=True)
+class Contestant:
+    name: str
+    role: str  # engine, variant, own, peer, floor, or values_only: a peer that is spared the indices
+    # (workload, sorted, an input) to the call and a description of what it runs; or UnsupportedError.
+    prepare: Callable[[Workload, bool, torch.Tensor], tuple[Call, str]]
+    whole_contract: bool = False
+    needs_gpu: bool = False
+
+
+def _ours(variant: str | None, w: Workload, sorted: bool, x: torch.Tensor) -> tuple[Call, str]:
+    problem = describe(x, w.k, w.dim, w.largest, sorted)
+    assert problem, "a dense tensor always folds"
+    if variant is None and not x.is_cuda:
+        return lambda x: topk(x, w.k, w.dim, w.largest, sorted), "the CPU path"
+    choice = choose(problem, device_of(x.device), variant)
+    return lambda x: topk(x, w.k, w.dim, w.largest, sorted, variant=variant), f"{choice.variant.name}: {choice.plan}"
+
+
+def _torch(w: Workload, sorted: bool, x: torch.Tensor) -> tuple[Call, str]:
+    arguments = (w.k, w.dim, w.largest, sorted)
+    return lambda x: torch.topk(x, *arguments), _torch_kernel(x, *arguments)
+
+
+def _torch_kernel(x: torch.Tensor, k: int, dim: int, largest: bool, sorted: bool) -> str:
+    """`aten`, or `cutedsl` where torch's own override (from 2.13 on) takes the call: its gate is asked."""
+    registered = getattr(sys.modules.get("torch._native.registry"), "_graphs", {})
+    overrides = registered.get(("topk", x.device.type.upper()), ())
+    return next(
+        (node.dsl_name for node in overrides if node.active and node.cond_fn(x, k, dim, largest, sorted)), "aten"
+    )
+
+
+def _peer(name: str, prepare: Callable[[Workload, bool, Device], tuple[Call, str]], role: str = "peer") -> Contestant:
+    return Contestant(name, role, lambda w, sorted, x: prepare(w, sorted, device_of(x.device)), needs_gpu=True)
+
+
+ENGINE = Contestant("topklab", "engine", functools.partial(_ours, None), whole_contract=True)
+FLOOR = Contestant("floor", "floor", lambda w, sorted, x: (Floor(w, x.device), "one_read"), needs_gpu=True)
+PEERS = {
+    peer.name: peer
+    for peer in (
+        Contestant("torch", "peer", _torch),
+        *(
+            _peer(name, functools.partial(cub.prepare, name), "values_only" if name == "cub_keys" else "peer")
+            for name in cub.FUNCTIONS
+        ),
+        _peer("tl_topk", tl_topk.prepare),
+        *(_peer(name, functools.partial(packaged.prepare, name)) for name in packaged.RECIPES),
+        _peer("gvr2", gvr2.prepare),
+    )
+}
+
+
+def own(name: str, fn: Callable[[torch.Tensor, int], Any]) -> Contestant:
+    """A user's `fn(x, k)`, which returns values, or values and indices."""
+
+    def prepare(w: Workload, sorted: bool, x: torch.Tensor) -> tuple[Call, str]:
+        def call(x: torch.Tensor) -> Result:
+            with _no_waiting_in_a_graph(x):
+                result = fn(x, w.k)
+            values, indices = result if isinstance(result, tuple | list) else (result, None)
+            if not isinstance(values, torch.Tensor):
+                raise TypeError(f"it returned {type(values).__name__}, not values or (values, indices) as tensors")
+            return values, indices
+
+        return call, name
+
+    return Contestant(name, "own", prepare)
+
+
+@contextlib.contextmanager
+def _no_waiting_in_a_graph(x: torch.Tensor) -> Iterator[None]:
+    """torch refuses a wait for the GPU before the driver sees it, since a broken capture would spoil later ones."""
+    if not (x.is_cuda and torch.cuda.is_current_stream_capturing()):
+        yield
+        return
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
+
+
+def line_up(variants: Iterable[str], peers: Iterable[str]) -> list[Contestant]:
+    """The engine, these variants, these peers and the floor."""
+    named = [
+        Contestant(name, "variant", functools.partial(_ours, name), lookup(name).promises.whole_contract)
+        for name in variants
+    ]
+    return [ENGINE, *named, *(PEERS[name] for name in peers), FLOOR]

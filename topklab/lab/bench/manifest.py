@@ -1,0 +1,51 @@
+"""What a reader needs to know to repeat a run: the hardware, the software and the settings."""
+
+import dataclasses
+import datetime
+import os
+import platform
+import subprocess
+from typing import Any
+
+import torch
+
+import topklab
+from topklab.lab.assets import ROOT
+from topklab.lab.bench.runs import FORMAT_VERSION
+from topklab.lab.bench.settings import Settings
+from topklab.runtime.devices import device_of
+
+
+def manifest_of(settings: Settings, where: torch.device, commit: str | None = None) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "gpu": dataclasses.asdict(device_of(where)) if where.type == "cuda" else {"name": "cpu"},
+        "driver": driver_version() if where.type == "cuda" else None,
+        "versions": {
+            "topklab": topklab.__version__,
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "cuda": torch.version.cuda,
+        },
+        "commit": commit or os.environ.get("TOPKLAB_COMMIT") or _checkout_commit(),
+        "seed": settings.seed,
+        "workloads": [str(workload) for workload in settings.workloads],
+        "distributions": list(settings.distributions),
+        "variants": list(settings.variants),
+        "peers": list(settings.peers),
+    }
+
+
+def driver_version() -> str:
+    from cuda.core import system  # half a second that other commands do not pay
+
+    return ".".join(f"{part:02}" for part in system.get_kernel_mode_driver_version())
+
+
+def _checkout_commit() -> str | None:
+    """None for an installed wheel, or a copy without its history."""
+    if not (ROOT / ".git").exists():
+        return None
+    command = ["git", "-C", str(ROOT), "describe", "--always", "--dirty", "--abbrev=12"]
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None

@@ -1,0 +1,60 @@
+"""What to measure, from the names that a user gives on the command line or in a notebook."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from topklab.dispatch.registry import registry
+from topklab.lab.bench.contestants import PEERS
+from topklab.lab.bench.distributions import DISTRIBUTIONS, applies, real_logits
+from topklab.lab.bench.workloads import REGIMES, Workload, select
+
+Names = str | Iterable[str]  # a string holds names with spaces between them
+
+
+@dataclass(frozen=True)
+class Settings:
+    workloads: tuple[Workload, ...]
+    distributions: tuple[str, ...]
+    variants: tuple[str, ...]
+    peers: tuple[str, ...]
+    seed: int
+
+    @classmethod
+    def of(
+        cls, workloads: Names = (), distributions: Names = (), variants: Names = (), peers: Names = (), seed: int = 0
+    ) -> "Settings":
+        """By default every standard workload on every distribution, beside torch. Unknown names raise ValueError."""
+        shapes = select(name for word in words(workloads) for name in ([word] if word != "all" else REGIMES))
+        return cls.over(shapes, distributions, variants, peers, seed)
+
+    @classmethod
+    def over(cls, shapes: list[Workload], distributions: Names, variants: Names, peers: Names, seed: int) -> "Settings":
+        """As `of`, for workloads that are already made."""
+        if not 0 <= seed < 2**63:
+            raise ValueError(f"the seed must be from 0 to 2**63 - 1, not {seed}")
+        values = known("distribution", words(distributions) or ["all"], DISTRIBUTIONS)
+        shapes = [shape for shape in shapes if any(applies(name, shape) for name in values)]
+        if not shapes:
+            raise ValueError(
+                "none of these workloads takes these distributions: integers are only normal, and real logits have "
+                f"rows of {real_logits().shape[1]}"
+            )
+        return cls(
+            tuple(shapes),
+            values,
+            known("variant", words(variants), registry()),
+            known("peer", ["torch", *words(peers)], PEERS),
+            seed,
+        )
+
+
+def words(names: Names) -> list[str]:
+    return (names if isinstance(names, str) else " ".join(names)).split()
+
+
+def known(kind: str, names: list[str], choices: Collection[str]) -> tuple[str, ...]:
+    """The choices that are named, in their own order."""
+    for name in names:
+        if name not in (*choices, "all"):
+            raise ValueError(f"unknown {kind} {name!r}; give `all` or any of {', '.join(choices)}")
+    return tuple(name for name in choices if name in names or "all" in names)

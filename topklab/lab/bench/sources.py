@@ -1,0 +1,114 @@
+"""Where a notebook's timings come from: measured now, recorded in data/, or in the user's own file."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from topklab.lab.assets import DATA
+from topklab.lab.bench.measure import Progress, measure
+from topklab.lab.bench.peers import recorded
+from topklab.lab.bench.runs import Run
+from topklab.lab.bench.settings import Names, Settings, words
+from topklab.lab.bench.workloads import REGIMES, parse
+from topklab.lab.display import Prose
+
+_USUAL_RECORDING = "h100"
+_STAND_INS = (
+    f"{recorded.NAME} is not from this run: it is GVR V2 as recorded earlier on another card of the same model, on "
+    f"the same workloads and distributions ({recorded.PATH.name})."
+)
+
+
+class Sourced(NamedTuple):
+    run: Run
+    provenance: Prose
+
+
+def recordings(study: str, suffix: str = ".parquet") -> dict[str, Path]:
+    return {path.stem.removeprefix(f"{study}-"): path for path in sorted(DATA.glob(f"{study}-*{suffix}"))}
+
+
+def stored_path(run: str, known: dict[str, Path]) -> Path:
+    """The file that a `run` which is not live stands for, given the study's recordings."""
+    name = _USUAL_RECORDING if run == "auto" else run
+    path = known.get(name) or Path(name).expanduser()
+    if not path.is_file():
+        raise ValueError(f"run {name!r} is not a file, nor any of {', '.join(['auto', 'live', *known])}")
+    return path
+
+
+def obtain(
+    study: str,
+    run: str = "auto",
+    *,
+    workloads: Names = (),
+    distributions: Names = (),
+    variants: Names = (),
+    peers: Names = (),
+    seed: int = 0,
+    save_to: str = "",
+    progress: Callable[[], Progress] = lambda: lambda *_: None,
+) -> Sourced:
+    """`run` is `live`, the name of a recording, a file's path, or `auto`: live with a GPU, and else the H100's.
+
+    The names choose what a live run measures, and which part of a stored run is shown. `progress` is called only if
+    there is something to measure.
+    """
+    settings = Settings.of(workloads, distributions, variants, peers, seed)
+    if is_live(run):
+        return measured(measure(settings, progress()), save_to)
+
+    known = recordings(study)
+    path = stored_path(run, known)
+    stored = Run.load(path)
+    if words(workloads):
+        stored = _only(stored, "workload", [str(workload) for workload in settings.workloads], words(workloads))
+    if words(distributions):
+        stored = _only(stored, "distribution", [*settings.distributions], words(distributions))
+    if words(variants) or words(peers):
+        chosen = [*settings.variants, *settings.peers, "topklab", "floor"]
+        stored = _only(stored, "contestant", chosen, words(variants) + words(peers))
+    if study == "speed" and run in ("auto", *known):
+        stored = recorded.with_stand_ins(stored)
+    why = "This machine has no GPU, so this is" if run == "auto" else "This is"
+    note = "The parameter seed applies to live runs only." if seed not in (0, stored.manifest["seed"]) else ""
+    return Sourced(stored, _provenance(f"{why} a recorded run, not a live one: {path.name}, measured", stored, note))
+
+
+def is_live(run: str) -> bool:
+    return run == "live" or (run == "auto" and torch.cuda.is_available())
+
+
+def measured(fresh: Run, save_to: str) -> Sourced:
+    if save_to:
+        fresh.save(Path(save_to))
+    return Sourced(fresh, _provenance("Measured live, as this page was made,", fresh))
+
+
+def _only(run: Run, column: str, kept: list[str], asked: list[str]) -> Run:
+    """A name that was asked for by itself must be there; of a regime or `all`, whatever is there will do."""
+    there = set(run.samples[column])
+    groups = {"all", *REGIMES}
+    missing = [name for name in asked if name not in groups and _canonical(column, name) not in there]
+    if missing or not there & set(kept):
+        raise ValueError(f"the recorded run has no {column} {', '.join(missing or asked)}; measuring it needs a GPU")
+    return Run(run.samples[run.samples[column].isin(kept)], run.manifest)
+
+
+def _canonical(column: str, name: str) -> str:
+    return str(parse(name)) if column == "workload" else name
+
+
+def _provenance(opening: str, run: Run, note: str = "") -> Prose:
+    manifest, versions = run.manifest, run.manifest["versions"]
+    kernels = " and ".join(f"{name} in {count} cases" for name, count in manifest["torch_topk"].items())
+    return Prose(
+        f"{opening} on an {manifest['gpu']['name']} on {manifest['created'][:10]}.",
+        f"Driver {manifest['driver']}, CUDA {versions['cuda']}, torch {versions['torch']}, topklab "
+        f"{versions['topklab']} at commit {manifest['commit'] or 'unknown'}, seed {manifest['seed']}. "
+        f"torch.topk ran {kernels or 'in no case'}.",
+        _STAND_INS * bool((run.samples.contestant == recorded.NAME).any()),
+        note,
+    )

@@ -1,0 +1,186 @@
+"""What `check` found. It shows as text in a terminal, and with a coloured grid in a notebook."""
+
+import html
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from topklab.core.keys import bits_of
+from topklab.lab.check.inputs import Case
+from topklab.lab.check.judge import Fault, Kind, Result, expected_of
+from topklab.lab.display import Prose, Table
+
+SEARCH = "search"
+COLOURS = {"passed": "#d1e5f0", "not promised": "#fee8b0", "failed": "#f4a582", "refused": "#eeeeee"}
+_MOST_SHOWN = 12
+
+
+class Trial(NamedTuple):
+    """One input, and how the function fared."""
+
+    input: str  # the name of a hard input, or "search"
+    dtype: str
+    case: str  # shape, k and layout; empty if refused
+    broken: tuple[Kind, ...] = ()
+    unpromised: tuple[Kind, ...] = ()
+
+    @property
+    def status(self) -> str:
+        if not self.case:
+            return "refused"
+        return "failed" if self.broken else "not promised" if self.unpromised else "passed"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Failure:
+    """The smallest input found for one kind of fault. `fn(failure.x, failure.k)` repeats it."""
+
+    fault: Fault
+    case: Case
+    origin: str  # the input that it was shrunk from
+    device: torch.device
+
+    @property
+    def kind(self) -> Kind:
+        return self.fault.kind
+
+    @property
+    def x(self) -> torch.Tensor:
+        return self.case.tensor(self.device)
+
+    @property
+    def k(self) -> int:
+        return self.case.k
+
+    def __repr__(self) -> str:
+        row, got = self.fault.row, self.fault.got
+        lines = [
+            f"{self.kind}: {self.fault.detail}",
+            f"  found on  {self.origin}",
+            f"  shrunk to {self.case}",
+            f"  {f'x[{row}]':9} {spell_runs(self.case.values[row])}",
+        ]
+        if got is not None:
+            values, indices = expected_of(self.case)
+            expected = Result(values, None if got.indices is None else indices)
+            differs = bits_of(values[row]) != bits_of(got.values[row])
+            if got.indices is not None:
+                differs |= indices[row] != got.indices[row]
+            start = max(0, min(int(differs.int().argmax()), self.k - _MOST_SHOWN))
+            lines += [f"  expected  {_spell_row(expected, row, start)}", f"  got       {_spell_row(got, row, start)}"]
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    name: str
+    device: torch.device
+    seed: int
+    trials: tuple[Trial, ...]
+    failures: tuple[Failure, ...]  # one per kind of fault, the gravest first
+    stopped: bool  # early, because a call left the GPU unusable
+
+    @property
+    def passed(self) -> bool:
+        """No promise was broken, and at least one input ran."""
+        return not self.failures and any(trial.case for trial in self.trials)
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return tuple(failure.kind for failure in self.failures)
+
+    @property
+    def unpromised(self) -> tuple[Kind, ...]:
+        """What was seen, but lies outside the function's promises."""
+        return tuple(dict.fromkeys(kind for trial in self.trials for kind in trial.unpromised))
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        grid = "" if self.passed else repr(self._failed_inputs())
+        return "\n\n".join(filter(None, (repr(self._summary()), *map(repr, self.failures), grid)))
+
+    def _repr_html_(self) -> str:
+        failures = "".join(f"<pre>{html.escape(repr(failure))}</pre>" for failure in self.failures)
+        lines = []
+        for dtype, cells in self._cells().items():
+            chips = "".join(_chip(name, trials) for name, trials in cells.items())
+            lines.append(f"<p><b>{dtype}</b><br>{chips}</p>")
+        return self._summary()._repr_html_() + failures + "".join(lines)
+
+    def _summary(self) -> Prose:
+        ran = [trial for trial in self.trials if trial.case]
+        failed, dtypes = sum(bool(trial.broken) for trial in ran), ", ".join(self._cells())
+        scope = f"{len(ran)} inputs ({dtypes} on {self.device}, seed {self.seed})"
+        if not ran:
+            opening = f"NOT CHECKED: {self.name} accepted no input ({dtypes} on {self.device})."
+        elif self.failures:
+            opening = f"FAILED: {self.name} is wrong on {failed} of {scope}: {', '.join(self.kinds)}."
+        else:
+            opening = f"PASSED: {self.name} is right on all {scope}."
+        refused = dict.fromkeys(trial.input for trial in self.trials if not trial.case and trial.input != SEARCH)
+        return Prose(
+            opening,
+            "Seen, but not promised: " + ", ".join(self.unpromised) + "." if self.unpromised else "",
+            "Refused, so not checked: " + ", ".join(refused) + "." if refused and ran else "",
+            "The check stopped early: a call left the GPU unusable until Python restarts." if self.stopped else "",
+        )
+
+    def _cells(self) -> dict[str, dict[str, list[Trial]]]:
+        cells: dict[str, dict[str, list[Trial]]] = {}
+        for trial in self.trials:
+            cells.setdefault(trial.dtype, {}).setdefault(trial.input, []).append(trial)
+        return cells
+
+    def _failed_inputs(self) -> Table:
+        rows = [
+            [name, dtype, ", ".join(kinds)]
+            for dtype, cells in self._cells().items()
+            for name, trials in cells.items()
+            if (kinds := dict.fromkeys(kind for trial in trials for kind in trial.broken))
+        ]
+        return Table(["input", "dtype", "faults"], rows)
+
+
+def spell(values: torch.Tensor, start: int = 0) -> str:
+    """A row's values from `start` on, with enough digits to tell neighbours apart and with the sign of a NaN."""
+    shown = values[start : start + _MOST_SHOWN]
+    words = (
+        ["..."] * (start > 0) + [_spell_one(value) for value in shown] + ["..."] * (start + len(shown) < len(values))
+    )
+    return f"[{', '.join(words)}]"
+
+
+def spell_runs(values: torch.Tensor) -> str:
+    """A row's first values, with a long run of one value written once."""
+    bits, counts = bits_of(values).unique_consecutive(return_counts=True)
+    words = []
+    for value, count in zip(bits.view(values.dtype)[:_MOST_SHOWN], counts.tolist(), strict=False):
+        words += [f"{_spell_one(value)} ({count} times)"] if count > 3 else [_spell_one(value)] * count
+    return f"[{', '.join(words + ['...'] * (len(bits) > _MOST_SHOWN))}]"
+
+
+def _spell_one(value: torch.Tensor) -> str:
+    if value.isnan():
+        return "-nan" if bits_of(value) < 0 else "nan"
+    if not value.is_floating_point():
+        return str(value.item())
+    rounded = (float(f"{value.item():.{digits}g}") for digits in range(1, 18))
+    return repr(next(number for number in rounded if torch.tensor(number, dtype=value.dtype) == value))
+
+
+def _spell_row(result: Result, row: int, start: int) -> str:
+    where = "" if result.indices is None else f" at {spell(result.indices[row], start)}"
+    return spell(result.values[row], start) + where
+
+
+def _chip(name: str, trials: list[Trial]) -> str:
+    status = next(s for s in ("failed", "not promised", "passed", "refused") if any(t.status == s for t in trials))
+    kinds = dict.fromkeys(
+        kind for trial in trials for kind in (trial.broken if status == "failed" else trial.unpromised)
+    )
+    text = name if status == "passed" else f"{name}: {', '.join(kinds) or status}"
+    style = f"display:inline-block;margin:2px;padding:1px 8px;border-radius:4px;color:#000;background:{COLOURS[status]}"
+    return f'<span style="{style}" title="{status}">{html.escape(text)}</span>'

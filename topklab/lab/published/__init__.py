@@ -1,0 +1,1 @@
+"""Other people's designs as they published them, faults included. `topk` never runs these."""

@@ -1,0 +1,1 @@
+"""`topklab report`: running the notebooks, and making one HTML page of them."""

@@ -1,0 +1,30 @@
+"""How many atomic operations the published cascade issues, counted on the GPU."""
+
+import functools
+from pathlib import Path
+
+import torch
+
+from topklab.lab.published import cascade
+from topklab.runtime.devices import device_of
+
+COUNTERS = ("shared_atomics", "warp_atomics", "global_atomics")  # in the order of counting.cu
+
+
+def source(address: int, most_threads: int) -> str:
+    macros = f"#define COUNTS {address}ull\n#define MOST_THREADS {most_threads}\n"
+    return macros + Path(__file__).with_suffix(".cu").read_text("utf-8") + cascade.SOURCE
+
+
+def count_atomics(x: torch.Tensor, k: int) -> dict[str, int]:
+    """Of one run on a CUDA tensor of one row, with the sentinel corrected."""
+    counts = _counters(x.device).zero_()
+    cascade.run(x.view(-1), k, sentinel="lowest", source=source(counts.data_ptr(), counts.shape[1]))
+    return dict(zip(COUNTERS, counts.sum(1).tolist(), strict=True))
+
+
+@functools.cache
+def _counters(where: torch.device) -> torch.Tensor:
+    """Kept, since their address is compiled in. The grid is at most twice the threads that the GPU holds."""
+    device = device_of(where)
+    return torch.empty(len(COUNTERS), 2 * device.sms * device.threads_per_sm, dtype=torch.int32, device=where)

@@ -1,0 +1,30 @@
+"""The published cascade's source with one line changed, for `cascade.run(source=...)`."""
+
+from pathlib import Path
+
+from topklab.lab.published import cascade
+
+_HELPERS = Path(__file__).with_suffix(".cuh").read_text("utf-8")
+
+# The twins of planted.py's faults.
+_PLANTED = {
+    "non-atomic max": ("atomicMax_block(slots + slot, key)", "racy_max(slots + slot, key)"),
+    "missing barrier": ("__syncthreads();\n\n  const unsigned first", "const unsigned first"),
+    "merge shifted too far": ("slots + first, k - first)", "slots + first + 1, k - first - 1)"),
+}
+
+
+def planted() -> dict[str, str]:
+    return {name: _edited(*edit) for name, edit in _PLANTED.items()}
+
+
+def narrowed(bits: int) -> str:
+    """For 32-bit keys. It always ends: see NarrowCounter."""
+    start = "blockIdx.x * THREADS + threadIdx.x"
+    return _edited(f"unsigned i = {start}", f"NarrowCounter<{bits}> i{{{start}, slots}}")
+
+
+def _edited(old: str, new: str) -> str:
+    if cascade.SOURCE.count(old) != 1:
+        raise ValueError(f"{cascade.PATH.name} must hold {old!r} exactly once")
+    return _HELPERS + cascade.SOURCE.replace(old, new)

@@ -1,0 +1,62 @@
+"""Every variant, and the kernels as published, against every hard input."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+import topklab
+from topklab.core.device import Device
+from topklab.dispatch.choice import plan_or_refusal
+from topklab.kernels.variant import Refusal, Variant
+from topklab.lab.bench.distributions import real_logits
+from topklab.lab.check.function import Subject
+from topklab.lab.check.inputs import HARD_INPUTS, Case
+from topklab.lab.studies.soundness.smallest import CORRECTED, KERNELS, PUBLISHED, STREAMING
+from topklab.ops.topk.inspection import checked_problem
+from topklab.runtime.devices import device_of
+
+LOGITS = "real logits"
+_LOGITS_K = 16
+TORCH = "torch.topk"
+
+
+def subjects(where: torch.device) -> dict[str, Subject]:
+    """The kernels as published and torch.topk are held to the whole contract, to show where they part from it."""
+    found = {
+        name: Subject(
+            functools.partial(topklab.topk, variant=name),
+            where,
+            functools.partial(_plans, variant, device_of(where)),
+            variant.promises,
+        )
+        for name, variant in topklab.variants().items()
+    }
+    for name in (PUBLISHED, CORRECTED):
+        found[name] = Subject(KERNELS[name], where, lambda x, k: k <= 1024 and len(x) <= 64)
+    found[STREAMING] = Subject(KERNELS[STREAMING], where, lambda x, k: k in (1, 16) and x.shape[1] <= 2**16)
+    found[TORCH] = Subject(torch.topk, where, lambda x, k: True)
+    return found
+
+
+def cells(name: str, subject: Subject, seed: int) -> Iterator[dict[str, Any]]:
+    """In float32, the one dtype that they all take."""
+    cases = {hard.name: subject.fit(hard, torch.float32, seed) for hard in HARD_INPUTS}
+    logits = Case(real_logits(), _LOGITS_K)
+    cases[LOGITS] = next(filter(subject.takes, (logits, Case(logits.values[:, :2048].clone(), _LOGITS_K))), None)
+    for input, case in cases.items():
+        trial, _ = subject.trial(input, torch.float32, case)
+        yield {
+            "kernel": name,
+            "variant": name in topklab.variants(),
+            "input": input,
+            "case": trial.case,
+            "status": trial.status,
+            "kinds": list(trial.broken or trial.unpromised),
+        }
+
+
+def _plans(variant: Variant, device: Device, x: torch.Tensor, k: int) -> bool:
+    problem, _ = checked_problem(x, k, -1, True, True, None, torch.int64)
+    return not isinstance(plan_or_refusal(variant, problem, device), Refusal)

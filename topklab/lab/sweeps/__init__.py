@@ -1,1 +1,0 @@
-"""The datacenter, landscape and heuristics studies: what each one measures, and what it concludes."""

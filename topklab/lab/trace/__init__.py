@@ -1,0 +1,1 @@
+"""`topklab.trace`, and the file that a trace is saved in."""

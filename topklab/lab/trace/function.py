@@ -1,0 +1,84 @@
+"""topklab.trace, whose result draws itself, converts to DataFrames, and saves and loads. Imports only torch."""
+
+import functools
+import operator
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from topklab.calls import arguments
+from topklab.core import trace as records
+from topklab.core.errors import require
+from topklab.core.outline import Outline, outline_of
+from topklab.lab.trace import files as trace_files
+from topklab.ops.topk import inspection
+
+
+@dataclass(frozen=True)
+class Trace(records.Trace):
+    outline: Outline = field(repr=False)
+
+    def chart(self, row: int = 0) -> Any:
+        """One row's steps as an Altair chart, under its caption."""
+        return self.picture(row).chart()
+
+    def caption(self, row: int = 0) -> str:
+        """What happened in one row, in a few sentences."""
+        return self.picture(row).caption
+
+    def picture(self, row: int = 0) -> Any:
+        """One row's chart and caption. It shows in JupyterLab with no renderer to set up; a trace shows its first."""
+        require("altair", "report"), require("pandas", "report")
+        from topklab.charts.traces import draw
+
+        if not 0 <= operator.index(row) < self.problem.rows:
+            raise IndexError(f"row {row} is out of range for a trace of {self.problem.rows} rows")
+        return draw(self, self.outline, row)
+
+    def frames(self) -> dict[str, Any]:
+        """A DataFrame for each kind of step, by its name, with one line per step. The index is the place in `steps`."""
+        pandas = require("pandas", "measure")
+        kinds: dict[str, dict[int, dict[str, Any]]] = {}
+        for number, step in enumerate(self.steps):
+            kinds.setdefault(type(step).__name__, {})[number] = _fields_of(step)
+        return {kind: _frame(pandas, lines) for kind, lines in kinds.items()}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the trace as JSON, for `topklab.load_trace`."""
+        trace_files.save(_fields_of(self), Path(path).expanduser())
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        return self.picture()._repr_mimebundle_(**options)
+
+
+def load_trace(path: str | os.PathLike[str]) -> Trace:
+    """Read what `Trace.save` wrote, with its tensors on the CPU. Nothing in the file is run or imported."""
+    return trace_files.load(Trace, Path(path).expanduser())
+
+
+def _outlined(record: Callable[..., records.Trace]) -> Callable[..., Trace]:
+    @functools.wraps(record, assigned=("__name__", "__qualname__", "__doc__"))
+    def trace(x: torch.Tensor, k: int, dim: int = -1, *more: Any, lengths: Any = None, **options: Any) -> Trace:
+        made = record(x, k, dim, *more, lengths=lengths, **options)
+        lengths = None if lengths is None else arguments.as_lengths(lengths, x, arguments.as_dim(x, dim))
+        rows = torch.atleast_1d(x.detach().resolve_neg()).movedim(dim, -1)
+        return Trace(**_fields_of(made), outline=outline_of(rows, made.problem.largest, lengths))
+
+    return trace
+
+
+def _frame(pandas: Any, lines: dict[int, dict[str, Any]]) -> Any:
+    """A column with a None in it keeps its Python objects: as floats, 64-bit keys would be rounded."""
+    frame = pandas.DataFrame(list(lines.values()), pandas.Index(lines, name="step"), dtype=object)
+    return frame.apply(lambda column: column if column.isna().any() else column.infer_objects())
+
+
+def _fields_of(record: Any) -> dict[str, Any]:
+    return {each.name: getattr(record, each.name) for each in fields(record)}
+
+
+trace = _outlined(inspection.trace)
