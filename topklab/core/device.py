@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+PORTABLE_CLUSTER_BLOCKS = 8  # Every whole GPU that has clusters can run those of this size.
+
 
 @dataclass(frozen=True)
 class Device:
@@ -13,6 +15,7 @@ class Device:
     threads_per_sm: int
     l2_bytes: int
     vendor: str = "cuda"
+    max_cluster_blocks: int = PORTABLE_CLUSTER_BLOCKS  # For an installed GPU, this is the driver's answer.
 
     @property
     def arch(self) -> str:
@@ -24,10 +27,9 @@ class Device:
 
     @property
     def largest_cluster(self) -> int:
-        """8 is portable. 16 needs as many SMs in one GPC, which a Hopper chip with nearly all its SMs has."""
-        return 1 if not self.has_clusters else 16 if self.capability == (9, 0) and self.sms >= 128 else 8
+        return self.max_cluster_blocks if self.has_clusters else 1
 
 
-H100 = Device("NVIDIA H100 80GB HBM3", 132, (9, 0), 227 << 10, 228 << 10, 2048, 50 << 20)
+H100 = Device("NVIDIA H100 80GB HBM3", 132, (9, 0), 227 << 10, 228 << 10, 2048, 50 << 20, max_cluster_blocks=16)
 A100 = Device("NVIDIA A100", 108, (8, 0), 163 << 10, 164 << 10, 2048, 40 << 20)
 L4 = Device("NVIDIA L4", 58, (8, 9), 99 << 10, 100 << 10, 1536, 48 << 20)

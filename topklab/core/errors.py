@@ -12,6 +12,10 @@ class CompileError(RuntimeError):
     """A kernel could not be built."""
 
 
+class LaunchError(RuntimeError):
+    """The driver refused to start a kernel."""
+
+
 class MissingExtraError(ImportError):
     """An optional package is not installed."""
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import torch
 
+from topklab.core.torch_private import storage_address
+
 VECTOR_BYTES = 16  # the widest load, and so the most alignment that matters
 
 
@@ -70,7 +72,7 @@ class Problem:
 
 def address(x: torch.Tensor) -> int:
     """x.data_ptr() for reading: it leaves a copy-on-write tensor shared."""
-    return torch._C._data_address(x) + x.storage_offset() * x.itemsize  # type: ignore[attr-defined,operator]
+    return storage_address(x) + x.storage_offset() * x.itemsize  # type: ignore[return-value]
 
 
 def by_row(x: torch.Tensor, problem: Problem, width: int, strides: Strides) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""The disk cache of cubins, keyed by source, constants and architecture.
+"""The disk cache of cubins, keyed by source, constants, architecture and the major version of CUDA.
 
 An entry is a line with the SHA-256 of the rest, a line of JSON, then the cubin. One that is damaged is built again.
 """
@@ -12,7 +12,7 @@ import warnings
 from pathlib import Path
 
 from topklab.core.files import replacing
-from topklab.runtime.cubin import Cubin, Source
+from topklab.runtime.cubin import Cubin, Files, Source
 
 FORMAT = 1  # part of the key, so that releases with different entries can share a folder
 
@@ -23,19 +23,33 @@ def cache_dir() -> Path:
 
 
 def entry_path(source: Source, arch: str) -> Path:
-    key = hashlib.sha256(f"{FORMAT} {source.fingerprint()}".encode()).hexdigest()
-    return cache_dir() / arch / f"{source.label}-{key[:32]}.kernel"
+    """Where the cache holds a kernel for this host, or else where it would look first."""
+    paths = _usable_paths(source, arch, source.read())
+    return next((path for path in paths if path.is_file()), paths[0])
 
 
 @functools.cache
 def compiled(source: Source, arch: str) -> Cubin:
     """The cubin from the cache, built and stored first if it is not there."""
-    path = entry_path(source, arch)
-    cubin = _read(path)
-    if cubin is None:
-        cubin = source.build(arch)
-        _write(path, cubin)
+    files = source.read()
+    for path in _usable_paths(source, arch, files):
+        cubin = _read(path)
+        if cubin and cubin.cuda_major in source.usable_cuda_majors():
+            return cubin
+    cubin = source.build(arch, files)
+    _write(_path(source, arch, files, f".cu{cubin.cuda_major}"), cubin)
     return cubin
+
+
+def _usable_paths(source: Source, arch: str, files: Files) -> list[Path]:
+    """The last has no CUDA version in its name. Release 0.1.0 named its entries so."""
+    versions = [f".cu{major}" for major in source.usable_cuda_majors()]
+    return [_path(source, arch, files, version) for version in (*versions, "")]
+
+
+def _path(source: Source, arch: str, files: Files, version: str) -> Path:
+    key = hashlib.sha256(f"{FORMAT} {source.fingerprint(files)}".encode()).hexdigest()
+    return cache_dir() / arch / f"{source.label}-{key[:32]}{version}.kernel"
 
 
 def _checksum(body: bytes) -> bytes:

@@ -1,7 +1,14 @@
 """A compiled kernel, and what can be compiled into one."""
 
+import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
+
+OLDEST_CUDA_MAJOR = 12
+
+# The text of a kernel's source files, read at one moment.
+Files = dict[Path, str]
 
 
 @dataclass(frozen=True)
@@ -12,9 +19,26 @@ class Cubin:
     registers: int | None = None
     spill_bytes: int | None = None
 
+    @property
+    def cuda_major(self) -> int:
+        """The major version of the toolkit that built it. The driver of an earlier version cannot load it."""
+        note = re.search(rb"Cuda compilation tools, release (\d+)\.", self.code)
+        return int(note[1]) if note else OLDEST_CUDA_MAJOR  # CUDA 12 leaves no such note for most architectures.
+
+
+def installed_cuda_major() -> int:
+    """12 or 13. torch brings the cuda-bindings of its own CUDA version, and they load that version's NVRTC."""
+    import cuda.bindings
+
+    return int(cuda.bindings.__version__.partition(".")[0])
+
 
 class Source(Protocol):
-    """One kernel with all its constants chosen."""
+    """One kernel with all its constants chosen.
+
+    The cache calls `read` once, and gives the same files to `fingerprint` and to `build`. If each read the disk for
+    itself, an edit in between would store the new code under the old text's key.
+    """
 
     def __hash__(self) -> int: ...
 
@@ -22,8 +46,14 @@ class Source(Protocol):
     def label(self) -> str:
         """A short name for file names and messages."""
 
-    def fingerprint(self) -> str:
+    def read(self) -> Files:
+        """The files that the kernel is compiled from, as they are now."""
+
+    def fingerprint(self, files: Files) -> str:
         """Text that changes whenever the compiled code would. Computing it needs no compiler."""
 
-    def build(self, arch: str) -> Cubin:
+    def build(self, arch: str, files: Files) -> Cubin:
         """Compile for an architecture such as sm_90. Needs no GPU."""
+
+    def usable_cuda_majors(self) -> tuple[int, ...]:
+        """The CUDA versions whose cached builds this host takes, the preferred one first."""

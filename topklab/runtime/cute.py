@@ -1,18 +1,23 @@
 """The CuTe DSL to cubin. Only building needs the DSL, so a host without it runs from a cache filled elsewhere."""
 
-import functools
 import importlib
+import linecache
 import shlex
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 from topklab.core.errors import CompileError, MissingExtraError, require
 from topklab.runtime.cache import cache_dir
-from topklab.runtime.cubin import Cubin
+from topklab.runtime.cubin import OLDEST_CUDA_MAJOR, Cubin, Files, installed_cuda_major
 
 _ROOT = Path(__file__).parents[2]
 _REGISTERS, _FRAME_BYTES = 0x2F, 0x11  # EIATTR_REGCOUNT, EIATTR_FRAME_SIZE
+
+# By package, the text that its modules had when they were imported for a build.
+_imported_files: dict[str, Files] = {}
 
 
 @dataclass(frozen=True)
@@ -34,10 +39,18 @@ class CuteSource:
     def label(self) -> str:
         return "cute_" + self.module.rpartition(".")[2]
 
-    def fingerprint(self) -> str:
-        return repr((self.module, self.constants)) + _text_of(_ROOT.joinpath(*self.module.split(".")).parent)
+    def read(self) -> Files:
+        folder = _ROOT.joinpath(*self.module.split(".")).parent
+        return {path: path.read_text("utf-8") for path in sorted(folder.glob("*.py"))}
 
-    def build(self, arch: str) -> Cubin:
+    def fingerprint(self, files: Files) -> str:
+        return repr((self.module, self.constants)) + "".join(files.values())
+
+    def usable_cuda_majors(self) -> tuple[int, ...]:
+        """The DSL brings a toolkit of its own, which may be older than torch's. A newer driver loads its code too."""
+        return tuple(range(installed_cuda_major(), OLDEST_CUDA_MAJOR - 1, -1))
+
+    def build(self, arch: str, files: Files) -> Cubin:
         try:
             cute = require("cutlass.cute", "cute")
         except MissingExtraError as error:
@@ -46,7 +59,7 @@ class CuteSource:
                 f"Run `topklab compile --arch {arch}` on a machine with the CuTe DSL, and copy its cache here. "
                 f"Or compile on this one: {error}"
             ) from error
-        arguments = importlib.import_module(self.module).compile_arguments(**dict(self.constants))
+        arguments = self._imported(files).compile_arguments(**dict(self.constants))
         with tempfile.TemporaryDirectory() as folder:
             try:
                 built = cute.compile(
@@ -58,15 +71,23 @@ class CuteSource:
                 ) from error
             (name,) = built.kernel_info
             code = bytes(built.__cubin__)
+        if self.read() != files:  # The DSL reads the source from the disk for itself.
+            raise CompileError(f"the source of {self.label} changed while it was being compiled; call again")
         return Cubin(name, code, registers=_attribute(code, _REGISTERS), spill_bytes=_attribute(code, _FRAME_BYTES))
+
+    def _imported(self, files: Files) -> ModuleType:
+        """The module as `files` has it. One that was imported before an edit would compile the old text."""
+        package = self.module.rpartition(".")[0]
+        if _imported_files.get(package) != files:
+            for name in [name for name in sys.modules if name.startswith(f"{package}.")]:
+                del sys.modules[name]
+                vars(sys.modules[package]).pop(name.rpartition(".")[2], None)
+            linecache.checkcache()
+            _imported_files[package] = files
+        return importlib.import_module(self.module)
 
 
 def _attribute(code: bytes, tag: int) -> int | None:
     """The DSL keeps the assembler's report to itself, but the cubin's .nv.info section has the same numbers."""
     at = code.find(bytes((4, tag, 8, 0)))  # a record of 8 bytes: the kernel's symbol, then the value
     return None if at < 0 else int.from_bytes(code[at + 8 : at + 12], "little")
-
-
-@functools.cache
-def _text_of(folder: Path) -> str:
-    return "".join(path.read_text("utf-8") for path in sorted(folder.glob("*.py")))

@@ -1,7 +1,6 @@
-"""The one launcher: every cubin, whatever compiled it, runs through here."""
+"""Packing a kernel's parameters, and launching a single kernel by hand. topklab's own operators use a `Program`."""
 
 import ctypes
-import functools
 import struct
 import threading
 from collections.abc import Callable
@@ -9,12 +8,47 @@ from collections.abc import Callable
 from topklab.runtime.cubin import Source
 
 
+class ParameterBuffer:
+    """Memory for a kernel's parameters, laid out as C does, and the list of their addresses that the driver takes.
+
+    `signature` has one word for each parameter, in the codes of the `struct` module. A word of several codes is a
+    struct.
+    """
+
+    def __init__(self, signature: str) -> None:
+        self.value_offsets: list[int] = []
+        parameter_offsets = []
+        layout = ""
+        for word in signature.split():
+            # A code with a count of 0 only aligns. A struct starts and ends at the alignment of its widest member.
+            align = "0" + max(word, key=struct.calcsize)
+            layout += align
+            parameter_offsets.append(struct.calcsize(layout))
+            for code in word:
+                self.value_offsets.append(struct.calcsize(f"{layout}0{code}"))
+                layout += code
+            layout += align
+        self._layout = struct.Struct(layout + "0Q")
+        self._memory = ctypes.create_string_buffer(self._layout.size)
+        start = ctypes.addressof(self._memory)
+        self._pointers = (ctypes.c_void_p * len(parameter_offsets))(*(start + at for at in parameter_offsets))
+        self.address = ctypes.addressof(self._pointers)
+        self.lock = threading.Lock()  # The driver reads the memory with the GIL released.
+
+    def pack(self, *values: int | float) -> None:
+        self._layout.pack_into(self._memory, 0, *values)
+
+    def words(self) -> memoryview:
+        """The memory as 64-bit words, for changing one pointer without packing the rest again."""
+        return memoryview(self._memory).cast("B").cast("Q")
+
+
 class Launch:
     """A kernel with its launch shape, bound to the current device. Calling it starts it on the current stream.
 
-    `signature` has one word per kernel parameter, in the codes of the `struct` module; a word of several codes is a
-    struct. Arguments are passed flat. `early` lets the kernel start while the one before it in the stream drains; such
-    a kernel must call `await_previous_kernel()` before it touches global memory.
+    `signature` is that of a `ParameterBuffer`, and the arguments of a call are passed flat. `early` lets the kernel
+    start while the one before it in the stream drains. Such a kernel must call `await_previous_kernel()` before it
+    touches global memory.
     """
 
     def __init__(
@@ -27,40 +61,16 @@ class Launch:
         cluster: int = 1,
         early: bool = False,
     ) -> None:
-        from topklab.runtime import driver  # keeps `import topklab` to torch alone
+        from topklab.runtime import driver  # This keeps `import topklab` to torch alone.
 
-        layout, offsets = "", []
-        for word in signature.split():
-            align = "0" + max(word, key=struct.calcsize)
-            offsets.append(struct.calcsize(layout + align))
-            layout += align + word + align
-        self._layout, self._offsets, self._first = struct.Struct(layout), offsets, signature.split()[0]
-        self._buffer, self._pointers = self._new_parameters()
-        self._parameters = ctypes.addressof(self._pointers)
+        self._parameters = ParameterBuffer(signature)
         self._start = driver.bind(source, grid, threads, shared_bytes, cluster, early)
-        self._lock = threading.Lock()  # the driver reads the buffer with the GIL released
 
     def __call__(self, *arguments: int | float) -> None:
-        with self._lock:
-            self._layout.pack_into(self._buffer, 0, *arguments)
-            self._start(self._parameters)
+        with self._parameters.lock:
+            self._parameters.pack(*arguments)
+            self._start(self._parameters.address)
 
-    def with_rest(self, *arguments: int | float) -> Callable[..., None]:
-        """Pack all parameters but the first, once. The result starts the kernel, given the first one's fields."""
-        buffer, pointers = self._new_parameters()
-        self._layout.pack_into(buffer, 0, *[0] * len(self._first), *arguments)
-        pack = functools.partial(struct.Struct(self._first).pack_into, buffer, 0)
-        lock, start = self._lock, self._start
-
-        def launch(*first: int | float) -> None:
-            with lock:
-                pack(*first)
-                start(ctypes.addressof(pointers))
-
-        return launch
-
-    def _new_parameters(self) -> tuple[ctypes.Array, ctypes.Array]:
-        """Room for the parameters, and the list of their addresses that the driver takes."""
-        buffer = ctypes.create_string_buffer(self._layout.size)
-        pointers = (ctypes.c_void_p * len(self._offsets))(*(ctypes.addressof(buffer) + at for at in self._offsets))
-        return buffer, pointers
+    def with_rest(self, *rest: int | float) -> Callable[..., None]:
+        """Fix the last arguments. The result starts the kernel, given those before them."""
+        return lambda *first: self(*first, *rest)

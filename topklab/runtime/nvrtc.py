@@ -1,15 +1,17 @@
 """CUDA C++ to cubin, through NVRTC."""
 
-import functools
-import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from topklab.core.errors import CompileError
-from topklab.runtime.cubin import Cubin
+from topklab.runtime.cubin import Cubin, Files, installed_cuda_major
 
 INCLUDE_DIR = Path(__file__).parents[1] / "kernels" / "include"
+
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.M)
+_EMBEDDED_ARCHS = (87, 101)  # Code for these Tegra chips runs on no other GPU of the same major version.
 
 
 @dataclass(frozen=True)
@@ -25,34 +27,105 @@ class CudaSource:
         spelled = {macro: value if isinstance(value, str) else str(int(value)) for macro, value in macros.items()}
         return cls(path, name, tuple(sorted(spelled.items())))
 
-    def fingerprint(self) -> str:
-        return repr((self.label, self.macros)) + _text_with_headers(self.path)
+    def read(self) -> Files:
+        """The .cu file, then every header that it includes by name, directly or through another."""
+        files: Files = {}
+        pending = [self.path.resolve()]
+        while pending:
+            path = pending.pop()
+            if path not in files:
+                files[path] = path.read_text("utf-8-sig")
+                pending += filter(None, (self._find(name, path) for name in _INCLUDE.findall(files[path])))
+        return files
 
-    def build(self, arch: str) -> Cubin:
-        from cuda.core import Program, ProgramOptions  # half a second that a cache hit does not pay
+    def fingerprint(self, files: Files | None = None) -> str:
+        return repr((self.label, self.macros)) + "\0".join((files or self.read()).values())
 
-        options = ProgramOptions(
-            name=self.path.name,
-            arch=arch,
-            std="c++20",
-            device_int128=True,
-            ptxas_options=["-v"],
-            include_path=[str(self.path.parent), str(INCLUDE_DIR)],
-            define_macro=list(self.macros) or None,
-        )
-        log = io.StringIO()
-        try:
-            code = Program(self.path.read_text("utf-8"), "c++", options).compile("cubin", logs=log).code
-        except Exception as error:
-            raise CompileError(f"{self.label} {dict(self.macros)} did not compile for {arch}: {error}") from error
-        report = re.search(rf"for {self.label}\n.*?(\d+) bytes spill stores.*?Used (\d+) reg", log.getvalue(), re.S)
+    def usable_cuda_majors(self) -> tuple[int, ...]:
+        return (installed_cuda_major(),)
+
+    def build(self, arch: str, files: Files | None = None) -> Cubin:
+        options = [
+            f"--gpu-architecture={_nearest_known(arch)}",
+            "--std=c++20",
+            "--device-int128",
+            "--ptxas-options=-v",
+            *(f"--include-path={folder}" for folder in self._include_folders()),
+            *(f"--define-macro={macro}={value}" for macro, value in self.macros),
+        ]
+        texts = {path: self._with_full_paths(text, path) for path, text in (files or self.read()).items()}
+        code, log = _compile(texts, options)
+        if code is None:
+            raise CompileError(f"{self.label} {dict(self.macros)} did not compile for {arch}: {log}")
+        report = re.search(rf"for {self.label}\n.*?(\d+) bytes spill stores.*?Used (\d+) reg", log, re.S)
         spill_bytes, registers = map(int, report.groups()) if report else (None, None)
-        return Cubin(self.label, bytes(code), registers=registers, spill_bytes=spill_bytes)
+        return Cubin(self.label, code, registers=registers, spill_bytes=spill_bytes)
+
+    def _include_folders(self) -> tuple[Path, ...]:
+        return self.path.parent, INCLUDE_DIR
+
+    def _find(self, name: str, including_file: Path) -> Path | None:
+        places = (folder / name for folder in (including_file.parent, *self._include_folders()))
+        return next((place.resolve() for place in places if place.is_file()), None)
+
+    def _with_full_paths(self, text: str, path: Path) -> str:
+        """NVRTC takes a header from memory, and not from the disk, only if it is included by the name given to it."""
+
+        def full(include: re.Match[str]) -> str:
+            header = self._find(include[1], path)
+            return f'#include "{header}"' if header else include[0]
+
+        return _INCLUDE.sub(full, text)
 
 
-@functools.cache
-def _text_with_headers(path: Path) -> str:
-    text = path.read_text("utf-8")
-    for header in re.findall(r'^#include "(.+?)"', text, re.M):
-        text += _text_with_headers((INCLUDE_DIR if header.startswith("topklab/") else path.parent) / header)
-    return text
+def version() -> str:
+    """The version of the NVRTC library, such as 12.6."""
+    _, major, minor = _library().nvrtcVersion()
+    return f"{major}.{minor}"
+
+
+def _library() -> Any:
+    """The bindings are imported here, so that a process whose kernels are all cached never loads the compiler."""
+    from cuda.bindings import nvrtc
+
+    try:
+        nvrtc.nvrtcVersion()
+    except RuntimeError as error:
+        raise CompileError(
+            f"the NVRTC library of CUDA {installed_cuda_major()} cannot be loaded ({error}). A CUDA build of torch "
+            "brings it; `topklab info` says what to install beside a CPU build"
+        ) from error
+    return nvrtc
+
+
+def _nearest_known(arch: str) -> str:
+    """A GPU may be newer than the compiler. It also runs code for an earlier minor version of its architecture."""
+    named = re.fullmatch(r"sm_(\d+)", arch)
+    _, known = _library().nvrtcGetSupportedArchs()
+    if not named or int(named[1]) in known:
+        return arch
+    wanted = int(named[1])
+    runnable = [each for each in known if each // 10 == wanted // 10 and each < wanted and each not in _EMBEDDED_ARCHS]
+    if not runnable:
+        raise CompileError(f"NVRTC {version()} cannot compile for {arch}; install a torch built for a newer CUDA")
+    return f"sm_{max(runnable)}"
+
+
+def _compile(files: Files, options: list[str]) -> tuple[bytes | None, str]:
+    """The cubin of the first file, or None if it has errors, and the compiler's log."""
+    nvrtc = _library()
+    name, *header_names = (bytes(path) for path in files)
+    text, *headers = (text.encode() for text in files.values())
+    _, program = nvrtc.nvrtcCreateProgram(text, name, len(headers), headers, header_names)
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        nvrtc.nvrtcGetProgramLog(program, log)
+        report = log.rstrip(b"\0").decode(errors="replace")
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            return None, report or status.name
+        code = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+        nvrtc.nvrtcGetCUBIN(program, code)
+        return bytes(code), report
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)

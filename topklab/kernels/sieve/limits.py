@@ -95,7 +95,7 @@ def _buckets(problem: Problem, buckets: Buckets, device: Device, capacity: int) 
 
 def _sieve(problem: Problem, sieve: Sieve, device: Device, length: int) -> _Rules:
     yield sieve.threads in (32, 64, 128, 256, 512, 1024), "threads must be a power of two from 32 to 1024"
-    clusters = (1, 2, 4, 8, 16) if device.has_clusters else (1,)
+    clusters = tuple(blocks for blocks in (1, 2, 4, 8, 16) if blocks <= device.largest_cluster)
     yield sieve.cluster in clusters, f"cluster must be one of {clusters} on {device.name}"
     least, most = problem.k + (length > problem.k), most_capacity(problem, sieve.threads)
     yield least <= sieve.capacity <= most, f"capacity must be from {least} to {most}"

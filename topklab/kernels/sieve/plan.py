@@ -156,7 +156,7 @@ def _spread(problem: Problem, device: Device, length: int, size: int) -> Sieve |
     """Give each row of `size` bytes as many threads as keep the GPU full, while each still has a few loads to do."""
     cluster = 1
     if device.has_clusters:  # a cluster lies within one GPC, so larger ones leave some SMs unused
-        cluster = previous_power_of_two(min(8, device.sms // problem.rows, size // (12 << 10)))
+        cluster = previous_power_of_two(min(8, device.largest_cluster, device.sms // problem.rows, size // (12 << 10)))
         cluster //= 2 if cluster > 2 and problem.rows * cluster > 0.85 * device.sms else 1
     # Every thread pays for both rankings, so 1024 of them need a long share to be worth it.
     to_fill = previous_power_of_two(device.sms * RESIDENT_THREADS // (problem.rows * cluster))

@@ -1,0 +1,116 @@
+"""What every plan comes down to: launches in order, and the scratch memory that they share.
+
+A `Program` is plain data, so it can be made, inspected and compiled without a GPU. `load` turns it into a runner.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from topklab.core.integers import ceil_div
+from topklab.core.problem import VECTOR_BYTES, address
+from topklab.runtime.cubin import Source
+from topklab.runtime.launcher import ParameterBuffer
+from topklab.runtime.parameters import Address, Parameter, signature_of, values_in
+
+# A runner takes a call's tensors, inputs before outputs, and their addresses. An absent tensor is None, at address 0.
+# It queues its work on the current stream, and never waits for the device.
+Runner = Callable[[Sequence[Any], list[int]], object]
+
+_SCRATCH = -1  # The scratch buffer's place among the tensors that a stage gets.
+
+
+class Kernel(NamedTuple):
+    """One launch of a cubin."""
+
+    source: Source
+    grid: int
+    threads: int
+    parameters: tuple[Parameter, ...]
+    shared_bytes: int = 0
+    cluster: int = 1
+    early: bool = False  # It may start while the kernel before it drains, and calls await_previous_kernel().
+
+    def load(self) -> Runner:
+        """The parameters are packed once. A call only writes its addresses into them."""
+        from topklab.runtime import driver  # This keeps `import topklab` to torch alone.
+
+        start = driver.bind(self.source, self.grid, self.threads, self.shared_bytes, self.cluster, self.early)
+        buffer = ParameterBuffer(signature_of(self.parameters))
+        contents = [value.content for parameter in self.parameters for value in values_in(parameter)]
+        buffer.pack(*(0 if isinstance(content, Address) else content for content in contents))
+        words = buffer.words()
+        pointers = [
+            (at // words.itemsize, content.tensor, content.offset)
+            for at, content in zip(buffer.value_offsets, contents, strict=True)
+            if isinstance(content, Address)
+        ]
+
+        def run(tensors: Sequence[Any], addresses: list[int]) -> None:
+            with buffer.lock:
+                for word, tensor, offset in pointers:
+                    words[word] = addresses[tensor] + offset
+                start(buffer.address)
+
+        return run
+
+
+class PythonStage(NamedTuple):
+    """Work that Python starts, such as the launch of a Triton kernel. The function gets the call's tensors."""
+
+    function: Callable[..., object]
+
+    def load(self) -> Runner:
+        function = self.function
+        return lambda tensors, addresses: function(*tensors)
+
+
+class Program(NamedTuple):
+    stages: Sequence[Kernel | PythonStage]
+    scratch_bytes: int = 0
+    clears_scratch: bool = False
+
+    @property
+    def sources(self) -> list[Source]:
+        """What must be compiled before it can run. Triton compiles its own kernels as they run."""
+        return [stage.source for stage in self.stages if isinstance(stage, Kernel)]
+
+    def load(self) -> Runner:
+        """Compile and load the kernels for the current GPU. The runner returns the scratch buffer, if there is one."""
+        stages = [stage.load() for stage in self.stages]
+        scratch_bytes = self.scratch_bytes
+        if len(stages) == 1 and not scratch_bytes:
+            return stages[0]
+        allocate = torch.Tensor.new_zeros if self.clears_scratch else torch.Tensor.new_empty
+
+        def run(tensors: Sequence[Any], addresses: list[int]) -> torch.Tensor | None:
+            scratch = None
+            if scratch_bytes:
+                # Each call takes its own from torch's allocator, which keeps streams and captured graphs apart.
+                scratch = allocate(tensors[0], scratch_bytes, dtype=torch.uint8)
+                tensors = (*tensors, scratch)
+                addresses = [*addresses, scratch.data_ptr()]
+            for stage in stages:
+                stage(tensors, addresses)
+            return scratch
+
+        return run
+
+    def run(self, *tensors: torch.Tensor | None) -> Any:
+        """Load and run it once, as a trace does."""
+        return self.load()(tensors, addresses_of(tensors))
+
+
+def addresses_of(tensors: Sequence[torch.Tensor | None]) -> list[int]:
+    return [0 if tensor is None else address(tensor) for tensor in tensors]
+
+
+def lay_out_scratch(*sizes: int) -> tuple[list[Address], int]:
+    """Place buffers of these sizes in bytes one after another, each aligned. Returns where they lie, and the total."""
+    places = []
+    total = 0
+    for size in sizes:
+        places.append(Address(_SCRATCH, total))
+        total += ceil_div(size, VECTOR_BYTES) * VECTOR_BYTES
+    return places, total
