@@ -226,6 +226,16 @@ DAMAGE = {
     "entry_not_a_list": lambda text: '{"format": 1, "entries": {"a": 3}}',
     "missing_key": lambda text: text.replace('"variant"', '"varian"'),
     "time_as_text": lambda text: text.replace("4.0", '"4.0"'),
+    **{
+        f"time_{time}": lambda text, time=time: text.replace("4.0", time)
+        for time in ("NaN", "Infinity", "-Infinity", "1e999", "-1", "true")
+    },
+    "time_of_400_digits": lambda text: text.replace("4.0", "9" * 400),
+    "time_of_5000_digits": lambda text: text.replace("4.0", "9" * 5000),
+    "field_of_400_digits": lambda text: text.replace('"warps": 2', '"warps": ' + "9" * 400),
+    "too_deep_to_parse": lambda text: "[" * 100000,
+    "too_deep_to_write_back": lambda text: text.replace('"warps": 2', '"warps": ' + "[" * 800 + "]" * 800),
+    "half_a_character": lambda text: text.replace("looped", "\\ud800"),
 }
 
 
@@ -239,6 +249,15 @@ def test_damaged_tunings_warn_once_and_are_set_aside(folder, damage):
     with pytest.warns(TuningsWarning, match="was damaged"):
         keep()
     assert chosen() == ("looped", PLAN) and [p.read_text() for p in folder.glob("*.damaged-*")] == [broken]
+
+
+def test_a_folder_in_place_of_the_tunings_warns_and_is_set_aside():
+    tunings.tunings_path(H100).mkdir(parents=True)
+    with pytest.warns(TuningsWarning, match="default plans run"):
+        assert chosen() == untuned()
+    with pytest.warns(TuningsWarning, match="was damaged"):
+        keep()
+    assert chosen() == ("looped", PLAN)
 
 
 @pytest.mark.parametrize(("old", "new"), [('"warps": 2', '"warps": "2"'), ('"warps"', '"waves"'), ("false", "0")])

@@ -6,6 +6,7 @@ import functools
 import json
 import os
 import re
+import reprlib
 import warnings
 from pathlib import Path
 from types import NoneType, UnionType
@@ -20,6 +21,10 @@ from topklab.runtime.cache import cache_dir
 
 FORMAT = 1  # also in the file's name, so that releases with different formats can share a folder
 _PLAIN = (int, bool, str, NoneType)
+# The deepest plan lies 7 levels down. Far deeper data would exhaust Python's stack when it is shown or written back.
+_MAX_NESTING = 32
+# No size or time is this large, and JSON allows integers that cannot even be converted to a float.
+_MAX_NUMBER = 2**63
 
 
 class TuningsWarning(UserWarning):
@@ -94,7 +99,7 @@ def store(problem: Problem, device: Device, winners: list[Winner]) -> Path:
             tunings = _read(path)
         except FileNotFoundError:
             tunings = {}
-        except ValueError as error:
+        except (ValueError, IsADirectoryError) as error:
             tunings, aside = {}, path.replace(path.with_suffix(f".damaged-{path.stat().st_mtime_ns}"))
             warnings.warn(f"{path} was damaged ({error}) and is now {aside.name}", TuningsWarning, stacklevel=3)
         tunings[class_of(problem)] = tuple(winners)
@@ -121,12 +126,34 @@ def _read_or_warn(path: Path, version: tuple[int, ...]) -> Tunings:
 
 
 def _read(path: Path) -> Tunings:
-    match json.loads(path.read_bytes()):
+    try:
+        document = json.loads(path.read_bytes())
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    _check_limits(document, 0)
+    match document:
         case {"format": int(found), "entries": dict(entries)} if found == FORMAT:
             return {name: _winners(name, listed) for name, listed in entries.items()}
         case {"format": found} if found != FORMAT:
             raise ValueError(f"its format is {found!r}, and this release reads format {FORMAT}")
     raise ValueError('it needs an object with "format" and "entries"')
+
+
+def _check_limits(value: Any, depth: int) -> None:
+    """Raise ValueError for what Python reads as JSON, but would fail on later."""
+    if depth > _MAX_NESTING:
+        raise ValueError("it is nested too deeply")
+    match value:
+        case dict():
+            for item in (*value.keys(), *value.values()):
+                _check_limits(item, depth + 1)
+        case list():
+            for item in value:
+                _check_limits(item, depth + 1)
+        case str():
+            value.encode()  # An escape such as \ud800 makes text that cannot be printed.
+        case int() | float() if not abs(value) < _MAX_NUMBER:  # NaN fails the comparison too.
+            raise ValueError(f"the number {reprlib.repr(value)} is out of range")
 
 
 def _winners(name: str, listed: Any) -> tuple[Winner, ...]:
@@ -138,6 +165,8 @@ def _winners(name: str, listed: Any) -> tuple[Winner, ...]:
                 "microseconds": int() | float() as microseconds,
                 "plan": None | {"type": str(), "fields": dict()} as plan,
             }:
+                if isinstance(microseconds, bool) or microseconds < 0:
+                    raise ValueError(f"entry {name!r} gives {microseconds} as a time")
                 winners.append(Winner(variant, microseconds, plan))
             case _:
                 raise ValueError(f'entry {name!r} needs a list of objects with "variant", "microseconds" and "plan"')
