@@ -33,6 +33,11 @@ def installed_cuda_major() -> int:
     return int(cuda.bindings.__version__.partition(".")[0])
 
 
+def extra_for_installed_cuda(extra: str) -> str:
+    """The form of an extra such as cupy, whose package is built for one major version of CUDA, that suits this host."""
+    return f"{extra}-cu12" if installed_cuda_major() == 12 else extra
+
+
 class Source(Protocol):
     """One kernel with all its constants chosen.
 

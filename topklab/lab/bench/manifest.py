@@ -1,5 +1,6 @@
 """What a reader needs to know to repeat a run: the hardware, the software and the settings."""
 
+import ctypes
 import dataclasses
 import datetime
 import os
@@ -14,6 +15,8 @@ from topklab.lab.assets import ROOT
 from topklab.lab.bench.runs import FORMAT_VERSION
 from topklab.lab.bench.settings import Settings
 from topklab.runtime.devices import device_of
+
+_NVML_VERSION_BYTES = 80  # NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE
 
 
 def manifest_of(settings: Settings, where: torch.device, commit: str | None = None) -> dict[str, Any]:
@@ -38,9 +41,12 @@ def manifest_of(settings: Settings, where: torch.device, commit: str | None = No
 
 
 def driver_version() -> str:
-    from cuda.core import system  # half a second that other commands do not pay
-
-    return ".".join(f"{part:02}" for part in system.get_kernel_mode_driver_version())
+    """Such as 580.95.05, from the NVML library that comes with the driver. Older cuda-bindings do not wrap it."""
+    nvml = ctypes.CDLL("libnvidia-ml.so.1")
+    version = ctypes.create_string_buffer(_NVML_VERSION_BYTES)
+    if status := nvml.nvmlInit_v2() or nvml.nvmlSystemGetDriverVersion(version, len(version)):
+        raise RuntimeError(f"NVML could not tell the driver's version: error {status}")
+    return version.value.decode()
 
 
 def _checkout_commit() -> str | None:

@@ -15,6 +15,7 @@ from topklab.core.keys import bits_of, dtype_name
 from topklab.core.problem import address
 from topklab.kernels.atomic.schedules import Schedule, lockstep
 from topklab.kernels.atomic.stepper import Cascade
+from topklab.runtime.cubin import extra_for_installed_cuda
 
 Sentinel = Literal["published", "lowest"]
 
@@ -35,7 +36,7 @@ def run(x: torch.Tensor, k: int, *, sentinel: Sentinel = "published", source: st
     options = tuple(f"-D{name}={value}" for name, value in macros(x.dtype, sentinel).items())
     if not x.is_cuda or not x.is_contiguous():
         raise ValueError("run needs a contiguous CUDA tensor; `simulate` takes any other")
-    cupy = require("cupy", "cupy")
+    cupy = require("cupy", extra_for_installed_cuda("cupy"))
     with cupy.cuda.Device(x.get_device()), cupy.cuda.Stream.from_external(torch.cuda.current_stream(x.device)):
         fill_slots, cascade, map_back, blocks = _load(source, options, x.get_device())
         check_length(len(x), blocks)
@@ -131,7 +132,7 @@ def _checked(x: torch.Tensor, k: int) -> int:
 @functools.lru_cache(maxsize=64)
 def _load(source: str, options: tuple[str, ...], device: int) -> tuple[Any, Any, Any, int]:
     """The three kernels, and the grid: twice the blocks that the GPU holds at once."""
-    cupy = require("cupy", "cupy")
+    cupy = require("cupy", extra_for_installed_cuda("cupy"))
     module = cupy.RawModule(code=source, options=("--std=c++17", *options))
     fill_slots, cascade, map_back = map(module.get_function, ("fill_slots", "cascade", "map_back"))
     per_sm = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(cascade.kernel.ptr, THREADS, 0)

@@ -1,0 +1,107 @@
+"""A smoke test of an install: the kernels compile, and a call, the commands and a report run.
+
+`make oldest` runs this file with CUDA 12.6 and every dependency at its lower bound, so it may use no other extras than
+those that the Makefile names there.
+"""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+import topklab
+from tests import inputs
+from tests.boundaries import problem_of
+from tests.oracle import assert_topk
+from topklab.cli import app
+from topklab.core.device import A100, H100
+from topklab.kernels.reduce.blueprint import Instruction
+from topklab.kernels.reduce.variants import variant_of
+from topklab.kernels.sieve.variants import SIEVE
+from topklab.ops.route.layer import Router
+from topklab.ops.route.teams import launch as route_launch
+from topklab.ops.route.teams.plan import plan_teams
+from topklab.runtime.cache import compiled
+
+ROOT = Path(__file__).parents[1]
+KERNEL_FOLDERS = ("kernels/sieve", "kernels/reduce", "ops/route")
+COMMANDS = [command.callback.__name__ for command in app.registered_commands]
+TOPK_PROBLEMS = (
+    problem_of(4096, 256, 8),
+    problem_of(64, 8192, 50, dtype=torch.float16),
+    problem_of(4096, 16384, 256, dtype=torch.bfloat16, largest=False),
+    problem_of(2, 150000, 20),
+    problem_of(1, 2**27, 16, dtype=torch.float64),
+    problem_of(16384, 4096, 8, dim=0, dtype=torch.int32),
+    problem_of(1, 2**26, 65536),
+    problem_of(40, 10**6, 500000, dim=0, dtype=torch.bfloat16),
+    problem_of(999, 9000, 5000, dtype=torch.int64, sorted=False),
+)
+EXTREMES = (
+    (Instruction(extreme=True, values=True, indices=True), problem_of(4096, 16384, 1)),
+    (Instruction(extreme=True, values=False, indices=True), problem_of(4096, 4096, 1, dim=0, dtype=torch.bfloat16)),
+    (Instruction(extreme=True, values=True, indices=False), problem_of(1, 2**26, 1, dtype=torch.half, largest=False)),
+    (Instruction(extreme=True, values=True, indices=True), problem_of(3, 2**22, 1, dtype=torch.float64)),
+)
+ROUTERS = ((Router(128, 4, torch.bfloat16), None), (Router(256, 8, torch.float32, "sigmoid", 8, 4), torch.float32))
+
+
+def sources_for(gpu):
+    """What `topk`, the extremes and `route` compile by default."""
+    pairs = [(SIEVE, problem) for problem in TOPK_PROBLEMS]
+    pairs += [(variant_of(None, instruction), problem) for instruction, problem in EXTREMES]
+    sources = {route_launch.COUNT_SOURCE}
+    for variant, problem in pairs:
+        sources.update(variant.sources(problem, variant.plan(problem, gpu), False))
+    return sources | {route_launch.route_source(router, plan_teams(router, gpu), bias) for router, bias in ROUTERS}
+
+
+def run_topklab(*arguments):
+    done = subprocess.run([sys.executable, "-m", "topklab", *arguments], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_problems_reach_every_kernel_file():
+    files = {path for folder in KERNEL_FOLDERS for path in (ROOT / "topklab" / folder).rglob("*.cu")}
+    assert {source.path for source in sources_for(H100)} == files
+
+
+@pytest.mark.parametrize("gpu", [A100, H100], ids=lambda gpu: gpu.arch)
+def test_the_default_kernels_compile(gpu):
+    for source in sources_for(gpu):
+        assert compiled(source, gpu.arch).code.startswith(b"\x7fELF")
+
+
+def test_a_call():
+    x = inputs.make("few_values", (5, 3000)).to("cuda" if torch.cuda.is_available() else "cpu")
+    assert_topk(topklab.topk(x, 20), x, 20)
+    assert torch.equal(topklab.argmax(x, 1), x.argmax(1))
+
+
+@pytest.mark.parametrize("command", ["", *COMMANDS])
+def test_help(command):
+    result = CliRunner().invoke(app, [*command.split(), "--help"])
+    assert result.exit_code == 0 and "Usage:" in result.output, result.exception
+
+
+def test_a_missing_option_is_refused():
+    """Some releases of typer let it through as None beside a newer click."""
+    result = CliRunner().invoke(app, ["compile"])
+    assert result.exit_code == 2 and "Missing option" in result.output, result.exception
+
+
+def test_info():
+    assert re.search(r"^Compiling +works", run_topklab("info"), re.MULTILINE)
+
+
+def test_a_small_report(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    small = ("-p", "workloads", "short gpt2", "-p", "distributions", "normal logits")
+    run_topklab("report", "speed", *small, "--out", str(tmp_path))
+    page = (tmp_path / "index.html").read_text("utf-8")
+    assert 'class="chart"' in page and "<table" in page
