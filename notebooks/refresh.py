@@ -14,18 +14,18 @@ from topklab.core.files import replacing
 from topklab.lab.assets import ROOT
 from topklab.lab.bench import sources
 from topklab.lab.bench.runs import Run
-from topklab.lab.report import notebooks as studies
-from topklab.lab.studies.shapes.findings import Shapes
-from topklab.lab.studies.speed.findings import Speed
+from topklab.lab.report import notebooks
+from topklab.lab.studies.shapes import Shapes
+from topklab.lab.studies.speed import Speed
 
 RECORDING = "h100"
 PAGE = ROOT / "docs" / "measuring.md"
 
 
-def refresh_notebook(study: studies.Study) -> None:
+def refresh_notebook(study: notebooks.Study) -> None:
     recorded = {"run": RECORDING} if study.defaults().get("run") == "auto" else {}
     with tempfile.TemporaryDirectory() as scratch:
-        outcome = studies.execute(study, recorded, Path(scratch) / study.path.name)
+        outcome = notebooks.execute(study, recorded, Path(scratch) / study.path.name)
     if outcome.error:
         raise SystemExit(f"{study.name}: {outcome.error}")
     # Only the outputs are taken over, so no timing metadata and no injected cell reaches the file.
@@ -61,6 +61,6 @@ def refresh_figures() -> None:
 
 
 if __name__ == "__main__":
-    for study in studies.select(sys.argv[1:]):
+    for study in notebooks.select(sys.argv[1:]):
         refresh_notebook(study)
     refresh_figures()

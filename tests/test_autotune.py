@@ -24,7 +24,7 @@ from topklab.dispatch.tunings import TuningsWarning, Winner
 from topklab.kernels.heuristic.plan import TilePlan
 from topklab.kernels.variant import Promises
 from topklab.lab.bench import autotune as tuner
-from topklab.lab.bench import timing
+from topklab.lab.bench import loop, timing
 from topklab.runtime.devices import device_of
 
 PROBLEM = problem_of(6, 200, 5)
@@ -50,7 +50,7 @@ def clock(monkeypatch):
 
     class Replay:
         def __init__(self, call, inputs, flush):
-            self.call, self.inputs = call, inputs
+            self.call, self.inputs, self.calls = call, inputs, len(inputs)
             self.sample()
 
         def sample(self):
@@ -58,9 +58,7 @@ def clock(monkeypatch):
             times["most inputs", *latest] = len(self.inputs)
             return times.get(tuple(latest), 100.0)
 
-        def samples(self, budget_s):
-            return [self.sample()]
-
+    monkeypatch.setattr(loop, "MAX_SAMPLES", 1)
     monkeypatch.setattr(tuner, "topk", topk)
     monkeypatch.setattr(tuner, "_on_gpu_of", contextlib.nullcontext)
     monkeypatch.setattr(timing, "Replay", Replay)

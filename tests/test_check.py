@@ -11,7 +11,7 @@ import torch
 import topklab
 from topklab.core.keys import DTYPES, bits_of, ordered_keys
 from topklab.lab.check.inputs import HARD_INPUTS
-from topklab.lab.studies.soundness.smallest import KERNELS, PUBLISHED, STREAMING
+from topklab.lab.studies.soundness.cases import KERNELS, PUBLISHED, STREAMING
 
 ANY_TIES = {"stable_ties": False}
 # Most tests need no large input.

@@ -20,7 +20,7 @@ from topklab.lab.bench.peers import cub
 from topklab.lab.bench.runs import FORMAT_VERSION, Run
 from topklab.lab.bench.settings import Settings
 from topklab.lab.bench.workloads import Workload, parse
-from topklab.lab.check.referee import Referee
+from topklab.lab.check.judge import Judge
 from topklab.runtime.cache import compiled
 
 
@@ -119,10 +119,10 @@ def test_distributions_run_along_the_axis(dim):
         ([-0.0, 5, 7], [2, 3, 1], False, None, "ties do not go to the lower index"),
     ],
 )
-def test_the_referee_names_each_fault(values, indices, sorted, of_a_peer, of_ours):
-    referee = Referee(torch.tensor([[0.0, 7, -0.0, 5, -1]]), parse("1x5,k=3"))
+def test_the_judge_names_each_fault(values, indices, sorted, of_a_peer, of_ours):
+    judge = Judge(torch.tensor([[0.0, 7, -0.0, 5, -1]]), 3)
     result = (torch.tensor([values]).float(), indices and torch.tensor([indices]))
-    assert (referee.fault(result, sorted, False), referee.fault(result, sorted, True)) == (of_a_peer, of_ours)
+    assert (judge.fault(result, sorted, False), judge.fault(result, sorted, True)) == (of_a_peer, of_ours)
 
 
 def test_a_run_keeps_every_sample_and_its_manifest(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from topklab.core.errors import UnsupportedError
 from topklab.lab.bench.peers import cub, gvr2, native, packaged, tl_topk, wheels
 from topklab.lab.bench.settings import Settings
 from topklab.lab.bench.workloads import parse
-from topklab.lab.check.referee import Referee
+from topklab.lab.check.judge import Judge
 
 
 @pytest.fixture
@@ -74,8 +74,8 @@ def test_what_is_missing_is_named(empty_cache):
 
 
 def test_indices_without_values_are_judged_too():
-    referee = Referee(torch.tensor([[1.0, 5, 5, 3]]), parse("1x4,k=2"))
-    faults = [referee.fault((None, torch.tensor([at])), False, False) for at in ([2, 1], [1, 3], [1, 1], [1, 9])]
+    judge = Judge(torch.tensor([[1.0, 5, 5, 3]]), 2)
+    faults = [judge.fault((None, torch.tensor([at])), False, False) for at in ([2, 1], [1, 3], [1, 1], [1, 9])]
     assert faults == [None, "not the top k values", "an index repeats", "not the top k values"]
 
 
@@ -87,7 +87,7 @@ def test_the_kernel_around_tl_topk_compiles_and_is_right(shape):
     with mock.patch.object(torch, "empty", lambda *size, dtype, device: x.new_zeros(size)):
         call, _ = tl_topk.prepare(workload, True, H100)
     with support.interpreted():
-        assert Referee(x, workload).fault(call(x), True, False) is None
+        assert Judge(x, workload.k, workload.dim, workload.largest).fault(call(x), True, False) is None
     with support.compiled_for(90) as kernels:
         call(x)
     assert kernels[0].asm["cubin"].startswith(b"\x7fELF")

@@ -13,13 +13,13 @@ from topklab.cli import app
 from topklab.core.device import H100
 from topklab.core.keys import DTYPES
 from topklab.kernels.sieve.plan import plan
-from topklab.lab.bench import contestants, measure
-from topklab.lab.bench import sweep as running
+from topklab.lab.bench import contestants, measure, sweep
 from topklab.lab.bench.distributions import fill
 from topklab.lab.bench.runs import Run
 from topklab.lab.bench.settings import Settings
 from topklab.lab.bench.workloads import parse
-from topklab.lab.studies import cases
+from topklab.lab.studies.heuristics.cases import problem_of
+from topklab.lab.studies.shapes import cases
 from topklab.lab.studies.shapes.findings import Shapes
 
 
@@ -28,7 +28,7 @@ def record(*words):
 
 
 def drawn(*arguments):
-    return [(case.workload, case.sorted) for case in cases.shapes(*arguments) if case.workload.regime == "random"]
+    return [(case.workload, case.sorted) for case in cases.list_cases(*arguments) if case.workload.regime == "random"]
 
 
 def verdict_of(listed, microseconds):
@@ -48,13 +48,13 @@ def test_the_draw_is_seeded_varied_and_can_be_spelled():
 
 def test_both_kinds_of_ladder_pass_through_the_families_of_the_sieve():
     families = collections.defaultdict(set)
-    for w in (case.workload for case in cases.shapes(0)):
-        families[w.regime].add(type(plan(cases._problem(w), H100)))
+    for w in (case.workload for case in cases.list_cases(0)):
+        families[w.regime].add(type(plan(problem_of(w), H100)))
     assert [len(found) >= 4 for found in families.values()] == [True, True]
 
 
 def test_the_verdict_names_losses_and_steep_steps():
-    listed = cases.shapes(3)
+    listed = cases.list_cases(3)
     behind, level = (case.workload for case in listed[:2])
 
     def microseconds(name, w):
@@ -71,7 +71,7 @@ def test_the_verdict_names_losses_and_steep_steps():
 
 
 def test_the_verdict_without_losses_or_without_one_of_its_halves():
-    listed = cases.shapes(3)
+    listed = cases.list_cases(3)
     assert verdict_of(listed[:3], lambda name, w: 1 if name == "topklab" else 3).endswith("It is slower on none.")
     assert verdict_of(listed[3:5], lambda name, w: 1 + w.rows).endswith("steepest is 1x25,k=2 to 10x25,k=2 (5.5x).")
 
@@ -96,7 +96,7 @@ def test_measure_takes_integers_on_normal_values_only():
 
 def test_record_saves_the_sweep_and_a_wrong_result_does_not_count(tmp_path):
     path = tmp_path / "shapes.parquet"
-    with on_cpu(), mock.patch.object(cases, "MOST_BYTES", 1000):
+    with on_cpu(), mock.patch.object(cases, "MAX_BYTES", 1000):
         result = record("shapes", "--count", 12, "--seed", 5, "--out", path)
         assert result.exit_code == 0 and "On 12 random shapes" in result.output
         assert Shapes(Run.load(path)).drawn.workload.sort_values().tolist() == sorted(str(w) for w, _ in drawn(12, 5))
@@ -111,8 +111,8 @@ def test_a_case_that_does_not_fit_is_recorded_and_the_sweep_goes_on():
             raise torch.OutOfMemoryError
         fill(x, w, distribution)
 
-    with on_cpu(), mock.patch.object(running, "fill", fill_small):
-        verdict = repr(Shapes(running.sweep(cases.shapes(0)[:3])).verdict())
+    with on_cpu(), mock.patch.object(sweep, "fill", fill_small):
+        verdict = repr(Shapes(sweep.sweep(cases.list_cases(0)[:3])).verdict())
     assert "in 2 of 2 cases of the shape sweep. 1 more were not run." in verdict
 
 
@@ -126,7 +126,7 @@ def test_a_bad_count_is_refused(words, message):
 
 @pytest.mark.gpu
 def test_a_small_sweep_on_the_gpu(tmp_path):
-    with mock.patch.object(cases, "MOST_BYTES", 2000):
+    with mock.patch.object(cases, "MAX_BYTES", 2000):
         result = record("shapes", "--count", 4, "--out", tmp_path / "shapes.parquet")
     assert result.exit_code == 0, result.output
     study = Shapes(Run.load(tmp_path / "shapes.parquet"))

@@ -18,12 +18,12 @@ from topklab.kernels.atomic.stepper import Cascade
 from topklab.lab.assets import DATA, NOTEBOOKS
 from topklab.lab.check.inputs import HARD_INPUTS
 from topklab.lab.published import cascade
-from topklab.lab.studies.soundness import counter, edits, matrix, planted, proofs, search, smallest
+from topklab.lab.studies.soundness import cases, counter, edits, matrix, planted, proofs, search
 from topklab.lab.studies.soundness import recording as evidence
 from topklab.lab.studies.soundness.findings import Findings
 from topklab.lab.studies.soundness.reasoning import Reasoning
 from topklab.lab.studies.soundness.search import Bounds
-from topklab.lab.studies.soundness.verdict import Verdict
+from topklab.lab.studies.soundness.verdict import conclude
 from topklab.runtime.launcher import Launch
 from topklab.runtime.nvrtc import CudaSource
 
@@ -101,7 +101,7 @@ def test_z3_proves_our_keys_and_refutes_the_published_faults(reasoning):
         x = refuted[proofs.SENTINEL, dtype]
         assert cascade.simulate(x, 1).tolist() != x.tolist() == cascade.simulate(x, 1, sentinel="lowest").tolist()
     assert sorted(refuted[proofs.ZEROS, torch.float32].signbit().tolist()) == [False, True]
-    assert smallest.KERNELS[smallest.STREAMING](refuted[proofs.PADDING, torch.float32], 1)[1].item() >= 1
+    assert cases.KERNELS[cases.STREAMING](refuted[proofs.PADDING, torch.float32], 1)[1].item() >= 1
 
 
 def test_a_wrong_key_formula_is_refuted_and_noticed(reasoning, monkeypatch):
@@ -144,13 +144,13 @@ def test_the_recording_has_every_variant_and_hard_input(recorded):
 
 
 def test_the_verdict_follows_the_evidence(reasoning, recorded):
-    text = repr(Verdict(reasoning, Findings(recorded)))
+    text = repr(conclude(reasoning, Findings(recorded)))
     assert all(part in text for part in ("algorithm is sound; as published it is wrong", "kept their promises"))
     for row in recorded.aten:
         row.update(values=0, indices=0)
     recorded.stress[0]["wrong"] = 1
     recorded.matrix[0].update(kernel="<b>*x*", status="failed", kinds=["bad_indices"])
-    verdict = Verdict(reasoning, Findings(recorded))
+    verdict = conclude(reasoning, Findings(recorded))
     assert all(part in repr(verdict) for part in ("is not sound", "was bit-exact", "Wrong: <b>*x* on normal"))
     assert "<b>" not in verdict._repr_markdown_() and "*x*" not in verdict._repr_markdown_()
 
@@ -158,9 +158,9 @@ def test_the_verdict_follows_the_evidence(reasoning, recorded):
 def test_the_verdict_follows_the_search(reasoning, recorded):
     changed = copy.copy(reasoning)
     changed.hunts = {"harmless": search.search(Bounds(1, (1,), 1))}
-    assert "undecided" in repr(Verdict(changed, Findings(recorded)))
+    assert "undecided" in repr(conclude(changed, Findings(recorded)))
     changed.searches = [reasoning.hunts["missing barrier"]]
-    assert "is not sound" in repr(Verdict(changed, Findings(recorded))) and "not [2]" in repr(changed.search_answer())
+    assert "is not sound" in repr(conclude(changed, Findings(recorded))) and "not [2]" in repr(changed.search_answer())
 
 
 def test_a_recording_survives_a_round_trip_and_a_stranger_is_refused(recorded, tmp_path):

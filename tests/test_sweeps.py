@@ -11,21 +11,24 @@ from typer.testing import CliRunner
 from tests.timing_support import on_cpu
 from topklab.cli import app
 from topklab.core.device import H100
-from topklab.lab.bench import measure, timing
-from topklab.lab.bench import sweep as running
+from topklab.lab import studies
+from topklab.lab.bench import timing
+from topklab.lab.bench.records import case_record
 from topklab.lab.bench.runs import Run
-from topklab.lab.studies import cases
+from topklab.lab.bench.sources import obtain_cases
+from topklab.lab.bench.sweep import sweep
+from topklab.lab.display import Verdict
+from topklab.lab.studies import datacenter, heuristics, landscape
 from topklab.lab.studies.datacenter import counting
 from topklab.lab.studies.datacenter.findings import Datacenter
 from topklab.lab.studies.heuristics.findings import Heuristics
 from topklab.lab.studies.landscape.findings import Landscape
-from topklab.lab.studies.wording import Verdict
 
 
 def run_of(listed, microseconds):
     """A run of these cases in which a contestant takes `microseconds(name, workload)`, or sits out if that is None."""
     records = [
-        measure.case_record(c.workload, c.distribution, c.sorted, contestant)
+        case_record(c.workload, c.distribution, c.sorted, contestant)
         | dict.fromkeys(counting.COUNTERS, c.workload.k * 10**6)
         | {"microseconds": taken, "implementation": "aten"}
         for c in listed
@@ -36,11 +39,11 @@ def run_of(listed, microseconds):
 
 
 def small_landscape(variants="register", gate_rows="4 512"):
-    return cases.landscape("2", "64 256", "8", variants, "", gate_rows, "64 256 2048", "16 512")
+    return landscape.list_cases("2", "64 256", "8", variants, "", gate_rows, "64 256 2048", "16 512")
 
 
 def test_the_datacenter_verdict_finds_where_the_gain_ends_and_what_an_atomic_costs():
-    run = run_of(cases.datacenter(), lambda name, w: {"cascade": 400 + 10 * w.k, "floor": 300}.get(name, 700))
+    run = run_of(datacenter.list_cases(), lambda name, w: {"cascade": 400 + 10 * w.k, "floor": 300}.get(name, 700))
     study = Datacenter([run])
     verdict = repr(study.verdict())
     assert "holds for k below 20, which it aims at, but not over the whole published table" in verdict
@@ -53,7 +56,7 @@ def test_the_datacenter_verdict_finds_where_the_gain_ends_and_what_an_atomic_cos
 
 @pytest.mark.parametrize(("cascade", "answer"), [(100, "CUB holds."), (900, "CUB does not hold.")])
 def test_the_datacenter_verdict_follows_the_times(cascade, answer):
-    run = run_of(cases.datacenter(ks="2 64"), lambda name, w: cascade if name == "cascade" else 700)
+    run = run_of(datacenter.list_cases(ks="2 64"), lambda name, w: cascade if name == "cascade" else 700)
     assert answer in repr(Datacenter([run]).verdict())
 
 
@@ -74,7 +77,7 @@ def test_the_landscape_shows_a_loss_and_judges_the_gate_by_the_kernel_that_it_pi
 
 def test_regret_is_against_the_planners_own_best_and_the_slot_rule_is_judged_on_both_sides():
     times = {"looped/0": 30, "looped/1": 20, "sieve/0": 5, "floor": 1, "scalar": 100}
-    listed = cases.heuristics("4096x2048,k=8", "", False, "2 20", "1")
+    listed = heuristics.list_cases("4096x2048,k=8", "", False, "2 20", "1")
     study = Heuristics(run_of(listed, lambda name, w: 15 * w.k if name == "vector" else times.get(name, 40)))
     assert dict(zip(study.choices.planner, study.choices.over_best, strict=True)) == {
         "sieve": 1,
@@ -91,13 +94,13 @@ def test_half_a_landscape_is_still_shown(regime):
     study = Landscape(run_of([c for c in small_landscape() if c.workload.regime == regime], lambda *_: 10))
     parts = (study.verdict(), study.standings(), study.losses(), study.redrawn_gate(), study.cost_in_words())
     assert ("No cell of the grid" in " ".join(map(repr, parts))) == (regime == "gate")
-    charts = pytest.importorskip("topklab.charts.sweeps", exc_type=ImportError)
+    charts = pytest.importorskip("topklab.charts.landscape", exc_type=ImportError)
     assert (charts.gate(study.gate) is None) == (regime == "grid")
 
 
 @pytest.mark.parametrize("regime", ["slots", "planners"])
 def test_half_of_the_heuristics_is_still_shown(regime):
-    listed = cases.heuristics("4096x2048,k=8", "", False, "2", "1")
+    listed = heuristics.list_cases("4096x2048,k=8", "", False, "2", "1")
     study = Heuristics(run_of([c for c in listed if c.workload.regime == regime], lambda *_: 10))
     parts = (study.verdict(), study.regrets(), study.misses(), study.budgets())
     assert ("No planner was timed" in " ".join(map(repr, parts))) == (regime == "slots")
@@ -116,15 +119,15 @@ def test_a_sweep_checks_results_drops_the_outpaced_and_can_be_read_back(tmp_path
 
     with on_cpu(), mock.patch.object(timing, "samples_in_turn", samples):
         listed = small_landscape(gate_rows="1")
-        run = running.sweep(listed[:2])
+        run = sweep(listed[:2])
     assert run.samples.status[run.samples.contestant == "register"].tolist() == ["ok", "unsupported"]
     assert set(run.samples.status[run.samples.contestant != "register"]) == {"ok"}
     run.save(path := tmp_path / "run.parquet")
-    part = running.obtain("landscape", listed[1:], str(path))
+    part = obtain_cases("landscape", listed[1:], str(path))
     assert set(part.run.samples.workload) == {"2x256,k=8"}
     assert f"lacks {len(listed) - 2} of the {len(listed) - 1} cases" in repr(part.provenance)
     with pytest.raises(ValueError, match="none of these cases of the datacenter study"):
-        running.obtain("datacenter", cases.datacenter(), str(path))
+        obtain_cases("datacenter", datacenter.list_cases(), str(path))
 
 
 @pytest.mark.parametrize(
@@ -141,7 +144,7 @@ def test_a_sweep_checks_results_drops_the_outpaced_and_can_be_read_back(tmp_path
 )
 def test_a_bad_parameter_is_refused_by_name(study, parameters, message):
     with pytest.raises(ValueError, match=message):
-        cases.STUDIES[study](**parameters)
+        getattr(studies, study).list_cases(**parameters)
 
 
 def test_record_refuses_an_unknown_study():
@@ -150,7 +153,7 @@ def test_record_refuses_an_unknown_study():
 
 
 def test_a_verdict_keeps_its_text_as_text():
-    assert Verdict("a <b>", "c_d")._repr_markdown_() == "**a \\<b>**\n\nc\\_d"
+    assert Verdict("a <b>", "c_d")._repr_markdown_() == "**a \\<b\\>**\n\nc\\_d"
 
 
 @pytest.mark.gpu

@@ -6,17 +6,19 @@ import torch
 pd = pytest.importorskip("pandas", reason="needs the `measure` extra")
 
 from topklab import UnsupportedError  # noqa: E402
-from topklab.lab.studies.tour import findings as walkthrough  # noqa: E402
+from topklab.lab import notebook  # noqa: E402
+from topklab.lab.studies import tour  # noqa: E402
+from topklab.lab.studies.anatomy import Anatomy  # noqa: E402
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="these hold the models' results")
 
 
 def test_the_anatomy_goes_on_without_a_variant_that_refuses():
-    anatomy = walkthrough.Anatomy("sieve register", 5000, 0, "logits", 0)
+    anatomy = Anatomy("sieve register", 5000, 0, "logits", 0)
     assert list(anatomy.traces) == ["sieve"] and anatomy.traces["sieve"].problem.n == 5000
     assert "1 of 1 traced" in repr(anatomy.verdict()) and "'register' cannot take" in repr(anatomy.verdict())
     with pytest.raises(UnsupportedError, match="register"):
-        walkthrough.Anatomy("register", 5000, 0, "normal", 0)
+        Anatomy("register", 5000, 0, "normal", 0)
 
 
 @pytest.mark.parametrize(
@@ -25,20 +27,20 @@ def test_the_anatomy_goes_on_without_a_variant_that_refuses():
 )
 def test_a_bad_parameter_is_named(parameters, message):
     with pytest.raises(ValueError, match=message):
-        walkthrough.Anatomy(*parameters, 0)
+        Anatomy(*parameters, 0)
 
 
 def test_exactness_tells_ties_from_values():
     x = torch.tensor([1.0, 1.0, 0.0])
-    assert walkthrough.is_exact(x, x[:1], torch.tensor([0]))
-    assert not walkthrough.is_exact(x, x[:1], torch.tensor([1]))
-    assert walkthrough.is_exact(x, x[:1], torch.tensor([1]), stable_ties=False)
-    assert not walkthrough.is_exact(x, x[2:], torch.tensor([2]), stable_ties=False)
+    assert notebook.is_exact(x, x[:1], torch.tensor([0]))
+    assert not notebook.is_exact(x, x[:1], torch.tensor([1]))
+    assert notebook.is_exact(x, x[:1], torch.tensor([1]), stable_ties=False)
+    assert not notebook.is_exact(x, x[2:], torch.tensor([2]), stable_ties=False)
 
 
 def test_the_race_follows_from_the_samples():
     samples = pd.DataFrame({"contestant": ["mine", "torch", "floor"], "microseconds": [10, 5, 4]})
     samples = samples.assign(timing="cold", status="ok", device="H100", workload="1x9,k=2")
-    assert "10.0 us with a cold L2: 0.50x the speed of torch, and 2.5x the time" in walkthrough.race(samples, "mine")
-    assert "say nothing" in walkthrough.race(samples.assign(device="cpu"), "mine")
-    assert walkthrough.Answer("<b>", "a_b")._repr_markdown_() == "**\\<b\\>**\n\na\\_b"
+    assert "10.0 us with a cold L2: 0.50x the speed of torch, and 2.5x the time" in tour.race(samples, "mine")
+    assert "say nothing" in tour.race(samples.assign(device="cpu"), "mine")
+    assert notebook.Verdict("<b>", "a_b")._repr_markdown_() == "**\\<b\\>**\n\na\\_b"

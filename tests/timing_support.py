@@ -6,7 +6,7 @@ from unittest import mock
 
 import torch
 
-from topklab.lab.bench import contestants, manifest, measure, timing
+from topklab.lab.bench import contestants, loop, manifest, measure, timing
 
 
 class EagerReplay:
@@ -25,7 +25,7 @@ def on_cpu():
     floor = dataclasses.replace(contestants.FLOOR, prepare=lambda *_: (lambda x: None, "one_read"))
     with (
         mock.patch.object(measure, "gpu", lambda: torch.device("cpu")),
-        mock.patch.object(measure, "_MOST_SAMPLES", 3),
+        mock.patch.object(loop, "MAX_SAMPLES", 3),
         mock.patch.object(manifest, "driver_version", lambda: "none"),
         mock.patch.object(timing, "Replay", EagerReplay),
         mock.patch.object(timing, "flush_buffer", lambda: torch.zeros(1)),

@@ -5,6 +5,8 @@ import pandas as pd
 
 from topklab.charts.traces.picture import ACTIVE, INK, REST, WINNER, colours
 
+__all__ = ["medians"]
+
 _ROLES = {"engine": "topklab", "own": "yours"}
 _LEGEND = {"topklab": ACTIVE, "yours": WINNER, "others": REST}
 _TIMINGS = {"cold": "device time, cold L2", "warm": "device time, warm L2", "eager": "eager calls, host included"}

@@ -1,9 +1,11 @@
-"""The soundness study's charts. Each takes a table from topklab.lab.soundness."""
+"""The soundness study's charts. Each takes a table from its `Reasoning` or its `Findings`."""
 
 from typing import Any
 
 import altair as alt
 import pandas as pd
+
+__all__ = ["against_aten", "claims", "fates", "matrix", "schedules"]
 
 _GOOD, _MILD, _BAD, _NONE = "#d1e5f0", "#fee8b0", "#f4a582", "#f2f2f2"
 _THREADS = ["#9ecae9", "#fdd08a", "#a8ddb5", "#e5b8d6"]
@@ -44,13 +46,14 @@ def schedules(steps: pd.DataFrame) -> alt.VConcatChart:
 
 
 def claims(table: pd.DataFrame) -> alt.LayerChart:
+    """Which claims about keys z3 proves or refutes for each dtype, from `Reasoning.claims()`."""
     cells = alt.Chart().encode(x=_names("dtype", table, across=True), y=_names("claim", table), tooltip=list(table))
     colour = alt.Color("result:N", legend=None).scale(domain=["proved", "refuted"], range=[_GOOD, _BAD])
     return _styled(_grid(table, cells, colour, "result", 54), "claims about keys, by dtype")
 
 
 def fates(table: pd.DataFrame) -> alt.Chart:
-    """A band for each stretch of lengths with one fate."""
+    """At which lengths a loop with a narrow counter is right, reads twice or never ends, from `Reasoning.fates`."""
     bands = table.groupby((table.fate != table.fate.shift()).cumsum()).agg(
         fate=("fate", "first"), first=("n", "min"), last=("n", "max")
     )
@@ -68,7 +71,7 @@ def fates(table: pd.DataFrame) -> alt.Chart:
 
 
 def against_aten(table: pd.DataFrame) -> alt.FacetChart:
-    """The share of rows that differ."""
+    """In how many rows deterministic radix differs from aten, from `Findings.aten`."""
     table = table.melt(["input", "rows", "n", "k"], ["values", "indices"], "part", "differ")
     table = table.assign(size="n=" + table.n.astype(str) + ", k=" + table.k.astype(str), part=table.part + " differ")
     table["text"] = (table.differ.astype(str) + " of " + table.rows.astype(str)).where(table.differ > 0, "none")
@@ -80,7 +83,7 @@ def against_aten(table: pd.DataFrame) -> alt.FacetChart:
 
 
 def matrix(table: pd.DataFrame) -> alt.LayerChart:
-    """A cell names its gravest fault."""
+    """Every kernel against every hard input, from `Findings.matrix`. A cell names its gravest fault."""
     table = table.assign(
         text=table.kinds.map(lambda kinds: _SHORT.get(kinds[0], kinds[0]) if kinds else ""),
         kinds=table.kinds.map(", ".join),

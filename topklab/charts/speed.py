@@ -1,7 +1,9 @@
-"""The speed study's charts. Each takes a table from topklab.lab.results, and gives None if that is empty."""
+"""The speed study's charts. Each takes a table from `Speed`, and gives None if that is empty."""
 
 import altair as alt
 import pandas as pd
+
+__all__ = ["floors", "leads", "times"]
 
 # Mostly Okabe and Ito's colours, which colour-blind readers can tell apart. Named variants take the spare ones in turn.
 _COLOURS = {
@@ -34,16 +36,17 @@ _PANEL_WIDTH = 340
 
 
 def floors(entries: pd.DataFrame) -> alt.FacetChart | None:
-    """Every contestant's time as a multiple of the floor's, which is the line at 1."""
+    """Every contestant's time as a multiple of the floor's, which is the line at 1. Takes `Speed.on(distribution)`."""
     return _dots(entries[entries.role != "floor"], "floors", "time / time to read the input once", rule=1)
 
 
 def times(entries: pd.DataFrame) -> alt.FacetChart | None:
+    """Every contestant's time per call, from `Speed.on(distribution)`."""
     return _dots(entries, "microseconds", "microseconds per call")
 
 
 def leads(duels: pd.DataFrame) -> alt.FacetChart | None:
-    """The best peer's time over the engine's, by workload and distribution. Red is a loss."""
+    """The best peer's time over the engine's, by workload and distribution. Red is a loss. Takes `Speed.duels`."""
     if duels.empty:
         return None
     duels = _with_regimes(duels)

@@ -55,7 +55,7 @@ def measure(
             run = measuring.measure(settings, progress, commit)
         run.save(out)
 
-    from topklab.lab.studies.speed.findings import Speed  # pandas is an extra
+    from topklab.lab.studies.speed import Speed  # pandas is an extra
 
     speed = Speed(run)
     for part in (speed.by_regime(), speed.wrong(), speed.verdict()):

@@ -7,13 +7,15 @@ from typing import Annotated
 import typer
 
 from topklab.cli.errors import explained
+from topklab.core.errors import require
 from topklab.lab.bench import measure
-from topklab.lab.bench import sweep as running
-from topklab.lab.studies import cases
+from topklab.lab.bench.sweep import sweep
+
+STUDIES = ("datacenter", "landscape", "heuristics", "shapes")
 
 
 def record(
-    study: Annotated[str, typer.Argument(help=f"{', '.join(cases.STUDIES)}.")],
+    study: Annotated[str, typer.Argument(help=f"{', '.join(STUDIES)}.")],
     out: Annotated[
         Path | None, typer.Option(dir_okay=False, show_default="STUDY.parquet", help="The Parquet file to write.")
     ] = None,
@@ -27,22 +29,21 @@ def record(
     Exits with 1, after saving, if a result was wrong or a call failed.
     """
     with explained():
-        if study not in cases.STUDIES:
-            raise ValueError(f"unknown study {study!r}; this records {', '.join(cases.STUDIES)}")
+        if study not in STUDIES:
+            raise ValueError(f"unknown study {study!r}; this records {', '.join(STUDIES)}")
         options = {} if count is None else {"count": count}
         if options and study != "shapes":
             raise ValueError(f"--count is for shapes, not for {study}")
-        listed = cases.shapes(seed=seed, **options) if study == "shapes" else cases.STUDIES[study]()
+        package = require(f"topklab.lab.studies.{study}", "measure")
+        cases = package.list_cases(seed=seed, **options) if study == "shapes" else package.list_cases()
         out = out or Path(f"{study}.parquet")
         measure.gpu()
         out.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out.parent).close()  # an unwritable folder shows before the run
-        run = running.sweep(listed, seed, lambda *at: typer.echo("{}/{} {}".format(*at), err=True))
+        run = sweep(cases, seed, _show_progress)
         run.save(out)
     if study == "shapes":
-        from topklab.lab.studies.shapes.findings import Shapes  # pandas is an extra
-
-        typer.echo(f"{Shapes(run).verdict()!r}\n\nWrote {out}.")
+        typer.echo(f"{package.Shapes(run).verdict()!r}\n\nWrote {out}.")
     else:
         typer.echo(f"Wrote {out}. For the study: topklab report {study} -p run {out}")
     # The published sentinel is known to lose negative winners.
@@ -51,3 +52,7 @@ def record(
         typer.echo(f"{fault.status}: {fault.contestant} on {fault.workload}, {fault.distribution}: {fault.detail}")
     if len(faults):
         raise typer.Exit(1)
+
+
+def _show_progress(done: int, total: int, doing: str) -> None:
+    typer.echo(f"{done}/{total} {doing}", err=True)

@@ -36,13 +36,14 @@ def report(
     """
     with explained():
         names, given = _split(words or [])
-        studies = require("topklab.lab.report.notebooks", "report")
+        notebooks = require("topklab.lab.report.notebooks", "report")
         page = require("topklab.lab.report.page", "report") if html else None
-        jobs = studies.jobs(names, given, require("topklab.lab.report.grid", "report").read_grid(grid) if grid else {})
+        axes = require("topklab.lab.report.grid", "report").read_grid(grid) if grid else {}
+        jobs = notebooks.jobs(names, given, axes)
         outcomes = []
         for number, job in enumerate(jobs, 1):
-            typer.echo(f"[{number}/{len(jobs)}] {job.name} {studies.settings_of(job)}".strip(), err=True)
-            outcomes.append(studies.run(job, out))
+            typer.echo(f"[{number}/{len(jobs)}] {job.name} {notebooks.settings_of(job)}".strip(), err=True)
+            outcomes.append(notebooks.run(job, out))
         if page:
             page.write_page(outcomes, out / "index.html")
     failed = [outcome for outcome in outcomes if outcome.error]
@@ -54,13 +55,15 @@ def report(
 
 
 def _split(words: list[str]) -> tuple[list[str], dict[str, str]]:
+    """The names of the studies, and the parameters that `-p` gives."""
     names, parameters = [], {}
     while words:
         word, *words = words
         if word in ("-p", "--parameter"):
             if len(words) < 2:
                 raise ValueError(f"{word} takes a name and a value, as in `-p seed 3`")
-            name, parameters[name], *words = words
+            name, value, *words = words
+            parameters[name] = value
         elif word.startswith("-"):
             raise ValueError(f"no such option: {word}")
         else:

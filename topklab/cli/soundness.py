@@ -17,13 +17,13 @@ def soundness(
 
     Exits with 1, after saving, if a variant broke a promise.
     """
-    from topklab.lab.studies.soundness import recording as evidence
+    from topklab.lab.studies.soundness import recording
 
     def progress(done: int, total: int, doing: str) -> None:
         typer.echo(f"{done}/{total} {doing}", err=True)
 
     with explained():
-        found = evidence.record(seed, stress_rounds, progress)
+        found = recording.record(seed, stress_rounds, progress)
         found.save(out)
     for line in found.broken_promises():
         typer.echo(f"wrong: {line}")

@@ -1,4 +1,4 @@
-"""Computed prose and tables that show in a notebook, a terminal or a Markdown page. Their text stays text."""
+"""Computed prose and tables that show in a notebook, a terminal or a Markdown page. Markup in them is escaped."""
 
 import html
 import re
@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Prose:
-    """Paragraphs; empty ones are dropped."""
+    """Paragraphs of computed text. Empty ones are dropped."""
 
     def __init__(self, *paragraphs: str) -> None:
         self.paragraphs = [paragraph for paragraph in paragraphs if paragraph]
@@ -20,8 +20,43 @@ class Prose:
         return f'<div class="computed">{text}</div>'
 
 
+class Verdict:
+    """A notebook's conclusion: the answer in bold, then paragraphs with its grounds. Empty paragraphs are dropped."""
+
+    def __init__(self, answer: str, *grounds: str) -> None:
+        texts = [text for text in (answer, *grounds) if text]
+        # Each paragraph has a bold part and a plain part, of which one may be empty.
+        self._parts = [(text, "") for text in texts[:1]] + [("", text) for text in texts[1:]]
+
+    @classmethod
+    def of_answers(cls, *answers: tuple[str, str]) -> "Verdict":
+        """For a study with several questions: a paragraph for each pair of an answer and its grounds."""
+        verdict = cls("")
+        verdict._parts = list(answers)
+        return verdict
+
+    @property
+    def paragraphs(self) -> list[str]:
+        return [f"{bold} {plain}".strip() for bold, plain in self._parts]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(self.paragraphs)
+
+    def _repr_markdown_(self) -> str:
+        paragraphs = []
+        for bold, plain in self._parts:
+            opening = f"**{_as_markdown(bold)}**" if bold else ""
+            paragraphs.append(f"{opening} {_as_markdown(plain)}".strip())
+        return "\n\n".join(paragraphs)
+
+
+def _as_markdown(text: str) -> str:
+    """The text on one line, with nothing in it that Markdown, HTML or MathJax would interpret."""
+    return re.sub(r"([\\`*_\[\]<>&$|~#])", r"\\\1", " ".join(text.split()))
+
+
 class Table:
-    """Its repr is Markdown. Without rows it shows nothing."""
+    """A table that shows as HTML in a notebook, and as Markdown elsewhere. Without rows it shows nothing."""
 
     def __init__(self, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         self.header = list(header)

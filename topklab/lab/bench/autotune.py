@@ -20,19 +20,24 @@ from topklab.dispatch import tunings
 from topklab.dispatch.choice import candidates_of, choose
 from topklab.dispatch.registry import DEFAULT, lookup, registry
 from topklab.lab.bench import timing
+from topklab.lab.bench.loop import Entry, check_then_time
+from topklab.lab.check.judge import Judge, Result
 from topklab.ops.topk.function import topk
 from topklab.ops.topk.inspection import checked_problem
 from topklab.runtime.devices import device_of
 
 _MARGIN = 1.03  # a default plan keeps its place unless it is this much slower, so that noise changes nothing
-# A candidate whose one call takes this much longer than the best so far has lost, and a few calls are all that it gets.
+# A candidate is hopeless if one call takes this many times the best time so far, plus this allowance for the graph's
+# launch. It is then timed on a single input, which saves most of the tuning time.
 _HOPELESS_FACTOR, _HOPELESS_EXTRA_US = 4, 50
+_BUDGET_S = 0.02  # of samples, per candidate
+_JUNK = -86  # 0xAA as a signed byte, so it fits every dtype
 
 
 class Trial(NamedTuple):
     variant: str
     plan: Any
-    own: bool  # the plan that the variant makes itself
+    own: bool  # whether this is the plan that the variant makes itself
     microseconds: float | None = None  # the median; None if there is a fault
     fault: str | None = None
 
@@ -84,19 +89,23 @@ def autotune(
     if progress:
         entrants = require("rich.progress", "measure").track(entrants, "Compiling, checking and timing", transient=True)
 
-    def call(x: torch.Tensor, variant: str | None = None, plan: Any = None) -> Any:
+    def call(x: torch.Tensor, variant: str | None = None, plan: Any = None, sorted: bool = sorted) -> Any:
         options = {"lengths": None if lengths is None else lengths.to(x.device), "index_dtype": index_dtype}
         return topk(x, k, dim, largest, sorted, variant=variant, plan=plan, **options)  # type: ignore[arg-type]
 
     with _on_gpu_of(x):
-        judge = _Judge(call, x, dim, problem.sorted)
+        # The CPU path says what is right, since it shares no code with the kernels and knows about `lengths`.
+        values, indices = call(x.cpu(), sorted=True)
+        judge = Judge(x, problem.k, dim, problem.largest, expected=Result(values.to(x.device), indices.to(x.device)))
+        runner = _TrialRunner(call, x, judge, problem.sorted)
         trials = []
         for entrant in entrants:
-            trials.append(judge.run(entrant))
+            trials.append(runner.run(entrant))
             if trials[0].fault:
                 raise RuntimeError(f"the default plan failed, so there is nothing to compare with: {trials[0].fault}")
     winners = _winners(trials)
-    return Tuning(problem, device, tuple(trials), winners[0], _store(problem, device, winners) if store else None)
+    path = _store(problem, device, winners) if store else None
+    return Tuning(problem, device, tuple(trials), winners[0], path)
 
 
 def _on_gpu_of(x: torch.Tensor) -> Any:
@@ -121,49 +130,49 @@ def _entrants(problem: Problem, device: Device, names: Iterable[str] | None) -> 
     ]
 
 
-class _Judge:
-    """Checks a candidate against the CPU's stable selection, then times it."""
+class _TrialRunner:
+    """Checks and times candidates one at a time, so that only one graph holds GPU memory."""
 
-    def __init__(self, call: Callable[..., Any], x: torch.Tensor, dim: int, sorted: bool) -> None:
-        self._call, self._dim, self._sorted = call, dim, sorted
-        self._expected = self._comparable([t.to(x.device) for t in call(x.cpu())])
+    def __init__(self, call: Callable[..., Any], x: torch.Tensor, judge: Judge, sorted: bool) -> None:
+        self._call, self._judge, self._sorted = call, judge, sorted
         self._inputs = [x, *(_twin(x) for _ in range(timing.inputs_needed(x.nbytes) - 1))]
         self._flush = timing.flush_buffer()
-        self._hopeless = math.inf
+        self._hopeless_us = math.inf
 
     def run(self, trial: Trial) -> Trial:
-        call = functools.partial(self._call, variant=trial.variant, plan=trial.plan)
+        """The trial with its time or its fault."""
         try:
-            replay = timing.Replay(call, self._inputs[:1], self._flush)
-            if replay.sample() < self._hopeless:
-                replay = timing.Replay(call, self._inputs, self._flush)
+            replay = self._capture(trial)
         except torch.AcceleratorError:  # the context may be lost, and every later result with it
             raise
         except Exception as error:  # a missing extra, or a kernel too large for this GPU: the others may still run
             return trial._replace(fault=f"{type(error).__name__}: {error}".splitlines()[0])
-        # Freed memory may still hold the right answer from the candidate before.
+        # The outputs may lie in freed memory that still holds the right answer from the candidate before. A kernel
+        # that wrote nothing would then pass.
         for tensor in replay.result:
-            bits_of(tensor).fill_(-86)
-        replay.sample()
-        if not all(map(torch.equal, self._comparable(replay.result), self._expected)):
-            return trial._replace(fault="wrong result")
-        microseconds = statistics.median(replay.samples(budget_s=0.02))
-        self._hopeless = min(self._hopeless, _HOPELESS_FACTOR * microseconds + _HOPELESS_EXTRA_US)
+            bits_of(tensor).fill_(_JUNK)
+        (outcome,) = check_then_time([Entry(replay, self._sorted, whole_contract=True)], self._judge, _BUDGET_S)
+        if outcome.status != "ok":
+            return trial._replace(fault="wrong result" if outcome.status == "wrong" else outcome.detail)
+        microseconds = statistics.median(outcome.microseconds)
+        self._hopeless_us = min(self._hopeless_us, _HOPELESS_FACTOR * microseconds + _HOPELESS_EXTRA_US)
         return trial._replace(microseconds=microseconds)
 
-    def _comparable(self, result: Any) -> tuple[torch.Tensor, torch.Tensor]:
-        values, indices = result
-        if self._sorted:
-            return bits_of(values), indices
-        indices, order = indices.sort(self._dim)
-        return bits_of(values).gather(self._dim, order), indices
+    def _capture(self, trial: Trial) -> timing.Replay:
+        """A graph of calls on all the inputs, or of a single call if that shows the candidate to be hopeless."""
+        call = functools.partial(self._call, variant=trial.variant, plan=trial.plan)
+        single = timing.Replay(call, self._inputs[:1], self._flush)
+        if single.sample() < self._hopeless_us:
+            return timing.Replay(call, self._inputs, self._flush)
+        return single
 
 
 def _twin(x: torch.Tensor) -> torch.Tensor:
     """A copy with x's strides and alignment, so that it is the same problem."""
     span = 1 + sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
     offset = address(x) % VECTOR_BYTES // x.itemsize
-    memory = x.new_empty(offset + span)[offset:].copy_(x.as_strided((span,), (1,)))
+    memory = x.new_empty(offset + span)[offset:]
+    memory.copy_(x.as_strided((span,), (1,)))
     return memory.as_strided(x.shape, x.stride())
 
 
@@ -180,6 +189,7 @@ def _winners(trials: list[Trial]) -> list[Trial]:
 
 
 def _storable(trial: Trial) -> bool:
+    """Whether the plan would come back from the tunings file as it is. A variant's own plan need not be stored."""
     try:
         return trial.own or tunings.decode(type(trial.plan), tunings.encode(trial.plan)["fields"]) == trial.plan
     except ValueError:

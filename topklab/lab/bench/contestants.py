@@ -24,8 +24,8 @@ from topklab.runtime.devices import device_of
 @dataclass(frozen=True)
 class Contestant:
     name: str
-    role: str  # engine, variant, own, peer, floor, or values_only: a peer that is spared the indices
-    # (workload, sorted, an input) to the call and a description of what it runs; or UnsupportedError.
+    role: str  # engine, variant, own, peer, floor, or values_only for a peer that returns no indices
+    # Takes a workload, `sorted` and an input. Returns the call and what it runs, or raises UnsupportedError.
     prepare: Callable[[Workload, bool, torch.Tensor], tuple[Call, str]]
     whole_contract: bool = False
     needs_gpu: bool = False
@@ -46,7 +46,7 @@ def _torch(w: Workload, sorted: bool, x: torch.Tensor) -> tuple[Call, str]:
 
 
 def _torch_kernel(x: torch.Tensor, k: int, dim: int, largest: bool, sorted: bool) -> str:
-    """`aten`, or `cutedsl` where torch's own override (from 2.13 on) takes the call: its gate is asked."""
+    """Which kernel torch runs: `aten`, or `cutedsl` where the gate of its own override (from 2.13 on) says so."""
     registered = getattr(sys.modules.get("torch._native.registry"), "_graphs", {})
     overrides = registered.get(("topk", x.device.type.upper()), ())
     return next(
@@ -94,7 +94,10 @@ def own(name: str, fn: Callable[[torch.Tensor, int], Any]) -> Contestant:
 
 @contextlib.contextmanager
 def _no_waiting_in_a_graph(x: torch.Tensor) -> Iterator[None]:
-    """torch refuses a wait for the GPU before the driver sees it, since a broken capture would spoil later ones."""
+    """Makes torch raise if the function waits for the GPU during a capture.
+
+    Such a wait would otherwise reach the driver and break the capture, which also spoils later captures.
+    """
     if not (x.is_cuda and torch.cuda.is_current_stream_capturing()):
         yield
         return

@@ -1,32 +1,31 @@
 """topklab.bench: time one case, cold, warm and eagerly."""
 
 import functools
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from topklab.calls import arguments, arrays
-from topklab.core.errors import UnsupportedError, require
+from topklab.core.errors import require
 from topklab.core.keys import dtype_name
 from topklab.lab.bench import measure, timing
 from topklab.lab.bench.contestants import PEERS, Contestant, line_up, own
 from topklab.lab.bench.distributions import fill
+from topklab.lab.bench.loop import Entry, Outcome, check_then_time, enter
 from topklab.lab.bench.manifest import manifest_of
-from topklab.lab.bench.runs import COLUMNS
+from topklab.lab.bench.records import Record, case_record, sample_records, table_of, torch_kernels
 from topklab.lab.bench.settings import Names, Settings, known, words
 from topklab.lab.bench.workloads import Call, Workload
-from topklab.lab.check.referee import Referee
+from topklab.lab.check.judge import Judge
 
 if TYPE_CHECKING:
     import pandas as pd
 
 TopK = Callable[[torch.Tensor, int], Any]
-Timer = timing.Replay | timing.Eager
 
 TIMINGS = ("cold", "warm", "eager")
-_BUDGET_S = 0.25  # per contestant and timing; it only shortens the series of a slow one
+_BUDGET_S = 0.25  # per contestant and timing; only a slow contestant runs out of it
 
 
 def bench(
@@ -62,7 +61,8 @@ def bench(
         device: by default the GPU, if there is one.
         samples: the most per contestant and timing.
     """
-    pandas, where = require("pandas", "measure"), _device(device)
+    require("pandas", "measure")  # a missing extra shows now, not after the timing
+    where = _device(device)
     if arguments.as_int("samples", samples) < 1:
         raise ValueError(f"samples must be at least 1, not {samples}")
     given = _given(x_or_shape)
@@ -88,65 +88,66 @@ def bench(
 
         def refill() -> None:
             torch.manual_seed(seed)
-            for x in reversed(inputs):  # the last is every timing's, so it must not depend on how many there are
-                fill(x, workload, values) if given.is_meta else x.copy_(given.reshape(x.shape))
+            # Every kind of timing uses the last input. Filled first, its values do not depend on how many there are.
+            for x in reversed(inputs):
+                if given.is_meta:
+                    fill(x, workload, values)
+                else:
+                    x.copy_(given.reshape(x.shape))
 
-        records = [
-            measure.case_record(workload, values, sorted, contestant) | {"timing": kind} | outcome
-            for kind in kinds
-            for contestant, outcome in _time(kind, contestants, workload, sorted, inputs, refill, samples)
-        ]
+        records: list[Record] = []
+        for kind in kinds:
+            for x in inputs:  # graphs are captured on zeros, so work that escapes the capture leaves a wrong result
+                x.zero_()
+            records += _measure(kind, contestants, workload, values, sorted, inputs, refill, samples)
         manifest = manifest_of(settings, where)
-    frame = pandas.DataFrame(records, columns=COLUMNS).astype({"microseconds": float})
+    frame = table_of(records)
     frame["device"] = manifest["gpu"]["name"] if on_gpu else "cpu"
     if not on_gpu:
         frame.loc[frame.status == "ok", "detail"] = "timed eagerly on the CPU, which says nothing about a GPU"
-    frame.attrs["topklab"] = manifest | {"distributions": [values], "torch_topk": measure.torch_kernels(frame)}
+    frame.attrs["topklab"] = manifest | {"distributions": [values], "torch_topk": torch_kernels(frame)}
     return frame
 
 
-def _time(
+def _measure(
     kind: str,
     contestants: list[Contestant],
     workload: Workload,
+    distribution: str,
     sorted: bool,
     inputs: list[torch.Tensor],
     refill: Callable[[], None],
     samples: int,
-) -> Iterator[tuple[Contestant, measure.Record]]:
-    """Graphs are captured on zeros, so a call that escapes the capture leaves a stale result, which is caught."""
-    for x in inputs:
-        x.zero_()
-    flush = timing.flush_buffer() if kind == "cold" else None
-    outcomes: dict[Contestant, measure.Record] = {contestant: {} for contestant in contestants}
-    timers: dict[Contestant, Timer] = {}
-    for contestant, outcome in outcomes.items():
-        with measure.noting(outcome):
-            if not inputs[0].is_cuda and contestant.needs_gpu:
-                raise UnsupportedError("it needs a GPU")
-            call, outcome["implementation"] = contestant.prepare(workload, sorted, inputs[0])
-            timers[contestant] = _timer(kind, call, inputs, flush)
+) -> list[Record]:
+    """One kind of timing for every contestant. `refill` writes the case's values into the inputs."""
+    make_timer = _timer_maker(kind, inputs)
+    entries = [
+        Entry(Outcome("unsupported", "it needs a GPU"), sorted, contestant.whole_contract)
+        if contestant.needs_gpu and not inputs[0].is_cuda
+        else enter(contestant, workload, sorted, inputs[0], make_timer)
+        for contestant in contestants
+    ]
     refill()
-    referee = Referee(inputs[-1].clone(), workload)
-    for contestant, timer in timers.items():
-        with measure.noting(outcomes[contestant]):
-            timer.sample()
-            if contestant.role != "floor" and (fault := referee.fault(timer.result, sorted, contestant.whole_contract)):
-                outcomes[contestant] |= {"status": "wrong", "detail": fault}
-        if contestant.role == "own" and not referee.is_about(inputs[-1]):
-            outcomes[contestant] |= {"status": "wrong", "detail": "it wrote to x"}
+    judge = Judge(inputs[-1].clone(), workload.k, workload.dim, workload.largest)
+
+    def undo_writes() -> bool:
+        changed = not judge.has_input(inputs[-1])
+        if changed:
             refill()
-    right = {contestant: timer for contestant, timer in timers.items() if "status" not in outcomes[contestant]}
-    times = dict(zip(right, timing.samples_in_turn([*right.values()], samples, _BUDGET_S), strict=True))
-    for contestant, outcome in outcomes.items():
-        for number, taken in enumerate(times.get(contestant, [math.nan])):
-            yield contestant, outcome | {"sample": number, "microseconds": taken}
+        return changed
+
+    outcomes = check_then_time(entries, judge, _BUDGET_S, samples, undo_writes)
+    records: list[Record] = []
+    for contestant, entry, outcome in zip(contestants, entries, outcomes, strict=True):
+        case = case_record(workload, distribution, sorted, contestant) | {"timing": kind}
+        records += sample_records(case, outcome, entry.implementation)
+    return records
 
 
-def _timer(kind: str, call: Call, inputs: list[torch.Tensor], flush: torch.Tensor | None) -> Timer:
+def _timer_maker(kind: str, inputs: list[torch.Tensor]) -> Callable[[Call], timing.Timer]:
     if kind == "cold":
-        return timing.Replay(call, inputs, flush)
-    return (timing.WarmReplay if kind == "warm" else timing.Eager)(call, inputs[-1])
+        return functools.partial(timing.Replay, inputs=inputs, flush=timing.flush_buffer())
+    return functools.partial(timing.WarmReplay if kind == "warm" else timing.Eager, x=inputs[-1])
 
 
 def _device(device: torch.device | str | None) -> torch.device:
@@ -160,7 +161,7 @@ def _device(device: torch.device | str | None) -> torch.device:
 
 
 def _given(x_or_shape: Any) -> torch.Tensor:
-    """A shape becomes a meta tensor."""
+    """The caller's tensor or array as a tensor. A shape becomes a meta tensor, which has no values."""
     if isinstance(x_or_shape, torch.Tensor):
         return x_or_shape.detach()
     if arrays.library_of(x_or_shape):
@@ -182,6 +183,7 @@ def _workload(x: torch.Tensor, k: int, dim: int, largest: bool, sorted: bool) ->
 
 
 def _with_own(contestants: list[Contestant], fn: TopK | Mapping[str, TopK] | None) -> list[Contestant]:
+    """The contestants with the user's own functions, which go just before the floor."""
     taken = {*(contestant.name for contestant in contestants), *PEERS, "<lambda>"}
     if fn is None:
         return contestants

@@ -1,6 +1,5 @@
 """What a reader needs to know to repeat a run: the hardware, the software and the settings."""
 
-import ctypes
 import dataclasses
 import datetime
 import os
@@ -15,8 +14,6 @@ from topklab.lab.assets import ROOT
 from topklab.lab.bench.runs import FORMAT_VERSION
 from topklab.lab.bench.settings import Settings
 from topklab.runtime.devices import device_of
-
-_NVML_VERSION_BYTES = 80  # NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE
 
 
 def manifest_of(settings: Settings, where: torch.device, commit: str | None = None) -> dict[str, Any]:
@@ -41,12 +38,13 @@ def manifest_of(settings: Settings, where: torch.device, commit: str | None = No
 
 
 def driver_version() -> str:
-    """Such as 580.95.05, from the NVML library that comes with the driver. Older cuda-bindings do not wrap it."""
-    nvml = ctypes.CDLL("libnvidia-ml.so.1")
-    version = ctypes.create_string_buffer(_NVML_VERSION_BYTES)
-    if status := nvml.nvmlInit_v2() or nvml.nvmlSystemGetDriverVersion(version, len(version)):
-        raise RuntimeError(f"NVML could not tell the driver's version: error {status}")
-    return version.value.decode()
+    """Such as `580.65.06`. It is `unknown` where nvidia-smi does not answer, which is no reason to lose a run."""
+    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        return "unknown"
+    return printed.partition("\n")[0].strip()  # there is a line for each GPU, and they share one driver
 
 
 def _checkout_commit() -> str | None:

@@ -48,7 +48,7 @@ def duels_of(entries: pd.DataFrame) -> pd.DataFrame:
 
 
 def contested(duels: pd.DataFrame) -> pd.DataFrame:
-    """Without the cases in which torch is the only peer, which would flatter an average, unless all are such."""
+    """The cases that a peer other than torch also ran, if there are any. The rest would flatter an average."""
     return duels[duels.contested] if duels.contested.any() else duels
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from topklab.core.errors import require
 from topklab.core.files import replacing
+from topklab.lab.bench import parquet
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,23 +26,22 @@ class Run:
     manifest: dict[str, Any]
 
     def save(self, path: Path) -> None:
-        """The manifest goes inside the file, so that the two never part; a copy beside it is for reading."""
+        """Write the run as Parquet. The manifest goes inside, so it cannot get lost, and a copy for people beside."""
         table = self.samples.copy()
         table.attrs = {"topklab": self.manifest}
-        with replacing(path) as draft:
-            table.to_parquet(draft, index=False, compression="zstd")
+        parquet.write(table, path)
         with replacing(path.with_suffix(".manifest.json")) as draft:
             draft.write_text(json.dumps(self.manifest, indent=2) + "\n", "utf-8")
 
     @classmethod
     def load(cls, path: Path) -> "Run":
-        try:
-            table = require("pandas", "measure").read_parquet(path, engine="pyarrow")
-        except ValueError as error:
-            raise ValueError(f"{path} is not a Parquet file from `topklab measure`: {error}") from error
+        """Read what `save` wrote, or a saved frame of `topklab.bench`. Any other or damaged file is a ValueError."""
+        table = parquet.read(Path(path).expanduser())
         manifest = table.attrs.pop("topklab", None)
         if manifest is None:
             raise ValueError(f"{path} has no manifest inside, so it is not from `topklab measure`")
+        if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
+            raise ValueError(f"{path} is damaged: its manifest has no format version")
         if manifest["format_version"] > FORMAT_VERSION:
             raise ValueError(f"{path} has format {manifest['format_version']}; this topklab reads {FORMAT_VERSION}")
         if missing := [column for column in COLUMNS if column not in table]:

@@ -49,12 +49,21 @@ class Settings:
 
 
 def words(names: Names) -> list[str]:
+    """The single names in a string or in a list of strings."""
     return (names if isinstance(names, str) else " ".join(names)).split()
 
 
 def known(kind: str, names: list[str], choices: Collection[str]) -> tuple[str, ...]:
-    """The choices that are named, in their own order."""
+    """The choices that `names` asks for, in the order of `choices`. The name `all` stands for all of them."""
     for name in names:
         if name not in (*choices, "all"):
             raise ValueError(f"unknown {kind} {name!r}; give `all` or any of {', '.join(choices)}")
     return tuple(name for name in choices if name in names or "all" in names)
+
+
+def sizes(name: str, given: Names | int) -> list[int]:
+    """The positive whole numbers that the parameter `name` lists, each once and in ascending order."""
+    listed = words(str(given) if isinstance(given, int | str) else map(str, given))
+    if not listed or not all(word.isdecimal() and int(word) for word in listed):
+        raise ValueError(f"{name} takes positive whole numbers with spaces between them, not {given!r}")
+    return sorted(set(map(int, listed)))

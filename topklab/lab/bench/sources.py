@@ -1,16 +1,17 @@
 """Where a notebook's timings come from: measured now, recorded in data/, or in the user's own file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 from topklab.lab.assets import DATA
-from topklab.lab.bench.measure import Progress, measure
+from topklab.lab.bench.measure import Progress, measure, no_progress
 from topklab.lab.bench.peers import recorded
 from topklab.lab.bench.runs import Run
 from topklab.lab.bench.settings import Names, Settings, words
+from topklab.lab.bench.sweep import Case, sweep
 from topklab.lab.bench.workloads import REGIMES, parse
 from topklab.lab.display import Prose
 
@@ -22,11 +23,14 @@ _STAND_INS = (
 
 
 class Sourced(NamedTuple):
+    """A run, with the sentences that tell a reader where it comes from."""
+
     run: Run
     provenance: Prose
 
 
 def recordings(study: str, suffix: str = ".parquet") -> dict[str, Path]:
+    """The recordings of a study that come with topklab, by names such as `h100`."""
     return {path.stem.removeprefix(f"{study}-"): path for path in sorted(DATA.glob(f"{study}-*{suffix}"))}
 
 
@@ -49,12 +53,15 @@ def obtain(
     peers: Names = (),
     seed: int = 0,
     save_to: str = "",
-    progress: Callable[[], Progress] = lambda: lambda *_: None,
+    progress: Callable[[], Progress] = lambda: no_progress,
 ) -> Sourced:
-    """`run` is `live`, the name of a recording, a file's path, or `auto`: live with a GPU, and else the H100's.
+    """Measure a run now, or load a stored one.
 
-    The names choose what a live run measures, and which part of a stored run is shown. `progress` is called only if
-    there is something to measure.
+    Args:
+        run: `live`, the name of a recording, a file's path, or `auto`. That is live with a GPU, and else the H100's.
+        workloads, distributions, variants, peers: what a live run measures, or which part of a stored run is kept.
+        save_to: a Parquet file for the samples of a live run.
+        progress: makes the progress display. It is called only if there is something to measure.
     """
     settings = Settings.of(workloads, distributions, variants, peers, seed)
     if is_live(run):
@@ -77,6 +84,28 @@ def obtain(
     return Sourced(stored, _provenance(f"{why} a recorded run, not a live one: {path.name}, measured", stored, note))
 
 
+def obtain_cases(
+    study: str,
+    cases: Sequence[Case],
+    run: str = "auto",
+    seed: int = 0,
+    save_to: str = "",
+    progress: Callable[[], Progress] = lambda: no_progress,
+) -> Sourced:
+    """These cases, measured now or taken from a stored run. The other arguments are those of `obtain`."""
+    if is_live(run):
+        return measured(sweep(cases, seed, progress()), save_to)
+    stored, provenance = obtain(study, run, seed=seed)
+    keys = stored.samples.set_index(["regime", "workload", "distribution"]).index
+    asked = {case.key for case in cases}
+    missing = len(asked - set(keys))
+    if missing == len(asked):
+        raise ValueError(f"the stored run has none of these cases of the {study} study; measuring them needs a GPU")
+    note = f"It lacks {missing} of the {len(asked)} cases that the parameters name." if missing else ""
+    kept = Run(stored.samples[keys.isin(asked)], stored.manifest)
+    return Sourced(kept, Prose(*provenance.paragraphs, note))
+
+
 def is_live(run: str) -> bool:
     return run == "live" or (run == "auto" and torch.cuda.is_available())
 
@@ -88,7 +117,7 @@ def measured(fresh: Run, save_to: str) -> Sourced:
 
 
 def _only(run: Run, column: str, kept: list[str], asked: list[str]) -> Run:
-    """A name that was asked for by itself must be there; of a regime or `all`, whatever is there will do."""
+    """The samples whose `column` is in `kept`. The run must have each name in `asked`, but only part of a group."""
     there = set(run.samples[column])
     groups = {"all", *REGIMES}
     missing = [name for name in asked if name not in groups and _canonical(column, name) not in there]
@@ -109,6 +138,6 @@ def _provenance(opening: str, run: Run, note: str = "") -> Prose:
         f"Driver {manifest['driver']}, CUDA {versions['cuda']}, torch {versions['torch']}, topklab "
         f"{versions['topklab']} at commit {manifest['commit'] or 'unknown'}, seed {manifest['seed']}. "
         f"torch.topk ran {kernels or 'in no case'}.",
-        _STAND_INS * bool((run.samples.contestant == recorded.NAME).any()),
+        _STAND_INS if (run.samples.contestant == recorded.NAME).any() else "",
         note,
     )

@@ -1,5 +1,6 @@
 """A call's device time, cold or warm, from CUDA-graph replays; and its eager wall time. Needs only torch."""
 
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,24 +9,26 @@ import torch
 
 from topklab.core.integers import clamp
 
-# Reading this much evicts every line, and keeps the GPU busy until the host has queued the replay behind it.
-_FLUSH_L2S, _LEAST_FLUSH_BYTES = 4, 256 << 20
+# The flush buffer is this many times the size of L2, and at least this large. Reading it evicts every cache line, and
+# keeps the GPU busy until the host has queued the replay behind it.
+_FLUSH_L2_MULTIPLE, _MIN_FLUSH_BYTES = 4, 256 << 20
 # One replay covers about this much input, so that the graph's own launch is a small share of its time.
-_REPLAY_BYTES, _MOST_INPUTS = 256 << 20, 32
-_LEAST_SAMPLES = 3
+_REPLAY_BYTES, _MAX_INPUTS = 256 << 20, 32
+_MIN_SAMPLES = 3
 # An eager sample lasts about this long, so that the one wait at its end is a small share of it.
-_EAGER_SAMPLE_US, _MOST_EAGER_CALLS = 2000, 200
+_EAGER_SAMPLE_US, _MAX_EAGER_CALLS = 2000, 200
+_BURST, _REPEATS = 100, 31  # a burst is short enough never to fill the launch queue
 
 
 def inputs_needed(input_bytes: int) -> int:
     """How many distinct inputs of this size a replay should cover."""
-    return clamp(_REPLAY_BYTES // max(input_bytes, 1) + 1, 2, _MOST_INPUTS)
+    return clamp(_REPLAY_BYTES // max(input_bytes, 1) + 1, 2, _MAX_INPUTS)
 
 
 def flush_buffer() -> torch.Tensor:
     """Memory on the current GPU that, once read, leaves nothing else in L2. Replays may share one."""
     l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
-    return torch.zeros(max(_FLUSH_L2S * l2_bytes, _LEAST_FLUSH_BYTES) // 4, device="cuda")
+    return torch.zeros(max(_FLUSH_L2_MULTIPLE * l2_bytes, _MIN_FLUSH_BYTES) // 4, device="cuda")
 
 
 class Replay:
@@ -38,7 +41,7 @@ class Replay:
     def __init__(
         self, call: Callable[[torch.Tensor], Any], inputs: Sequence[torch.Tensor], flush: torch.Tensor | None = None
     ) -> None:
-        self._held = (call, tuple(inputs))  # the graph has only their addresses
+        self._keep_alive = (call, tuple(inputs))  # the graph has only their addresses, so they must not be freed
         self.calls = len(inputs)
         self._flush = flush_buffer() if flush is None else flush
         call(inputs[0])  # compiling and loading cannot be captured
@@ -59,7 +62,7 @@ class Replay:
         return start.elapsed_time(end) * 1e3 / self.calls
 
     def samples(self, most: int = 15, budget_s: float = 0.1) -> list[float]:
-        """Up to `most` samples: past three, no more once they have taken `budget_s` of device time."""
+        """Up to `most` samples. After the third, it stops once they have taken `budget_s` of device time in all."""
         return samples_in_turn([self], most, budget_s)[0]
 
     def _set_cache(self) -> None:
@@ -85,24 +88,43 @@ class Eager:
 
     def sample(self) -> float:
         """Microseconds of wall time per call. It also sets how many calls the next sample makes."""
-        started = self._idle_at()
+        started = self._time_when_idle()
         for _ in range(self.calls):
             self.result = self._call(self._x)
-        taken = (self._idle_at() - started) * 1e6 / self.calls
-        self.calls = clamp(int(_EAGER_SAMPLE_US / taken), 1, _MOST_EAGER_CALLS)
+        taken = (self._time_when_idle() - started) * 1e6 / self.calls
+        self.calls = clamp(int(_EAGER_SAMPLE_US / taken), 1, _MAX_EAGER_CALLS)
         return taken
 
-    def _idle_at(self) -> float:
+    def _time_when_idle(self) -> float:
+        """The time, once the GPU has finished all its work."""
         if self._x.is_cuda:
             torch.cuda.synchronize(self._x.device)
         return time.perf_counter()
 
 
-def samples_in_turn(replays: Sequence[Replay | Eager], most: int = 15, budget_s: float = 0.1) -> list[list[float]]:
-    """`Replay.samples` of each. They take turns, so that a drifting clock favours none of them."""
+Timer = Replay | Eager
+
+
+def samples_in_turn(replays: Sequence[Timer], most: int = 15, budget_s: float = 0.1) -> list[list[float]]:
+    """Samples of each timer, as `Replay.samples` takes them. They take turns, so that a drifting clock favours none."""
     taken: list[list[float]] = [[] for _ in replays]
     for turn in range(most):
         for replay, own in zip(replays, taken, strict=True):
-            if turn < _LEAST_SAMPLES or sum(own) * replay.calls < budget_s * 1e6:
+            if turn < _MIN_SAMPLES or sum(own) * replay.calls < budget_s * 1e6:
                 own.append(replay.sample())
     return taken
+
+
+def burst_microseconds(call: Callable[[], Any], calls: int = _BURST, repeats: int = _REPEATS) -> tuple[float, float]:
+    """Median time per call until the host has queued a burst of them, and until the GPU has finished it."""
+    samples = []
+    for _ in range(repeats):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        queued = time.perf_counter()
+        torch.cuda.synchronize()
+        samples.append((queued - start, time.perf_counter() - start))
+    host, wall = (statistics.median(column) / calls * 1e6 for column in zip(*samples, strict=True))
+    return host, wall

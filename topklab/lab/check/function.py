@@ -13,8 +13,9 @@ import torch
 from topklab.calls.arguments import as_int
 from topklab.core.keys import DTYPES, bits_of, dtype_name
 from topklab.kernels.variant import Promises
+from topklab.lab.check.faults import Fault, Kind, faults_of
 from topklab.lab.check.inputs import HARD_INPUTS, MOST_ELEMENTS, SHAPES, Case, HardInput, Shape
-from topklab.lab.check.judge import Fault, Kind, Result, faults_of
+from topklab.lab.check.judge import Result
 from topklab.lab.check.report import SEARCH, Failure, Report, Trial
 from topklab.lab.check.shrink import shrink
 
@@ -59,7 +60,8 @@ def check(
     subject = Subject(fn, _device(device), accepts or _anything, _promises(promises), _shapes(shapes), largest, sorted)
     done: list[Trial] = []
     found: dict[Kind, Failure] = {}
-    for name, dtype, case in (one for each in _dtypes(dtypes) for one in _inputs(subject, each, seed, trials)):
+    inputs = itertools.chain.from_iterable(_inputs(subject, dtype, seed, trials) for dtype in _dtypes(dtypes))
+    for name, dtype, case in inputs:
         trial, faults = subject.trial(name, dtype, case)
         done.append(trial)
         for fault in faults:
@@ -79,10 +81,10 @@ class Subject:
     device: torch.device
     accepts: Accepts
     promises: Promises = field(default_factory=Promises)
-    shapes: tuple[Shape, ...] = ()  # if any, the only ones
+    shapes: tuple[Shape, ...] = ()  # the only shapes that it takes, if it is built for a few
     largest: bool = True
     sorted: bool = True
-    crashed: bool = False  # the GPU takes no more work
+    crashed: bool = False  # whether a call has left the GPU unusable
 
     def takes(self, case: Case) -> bool:
         listed = not self.shapes or (*case.values.shape, case.k) in self.shapes
@@ -110,7 +112,7 @@ class Subject:
         return Trial(name, dtype_name(dtype), str(case), broken, unpromised), faults
 
     def attack(self, case: Case) -> list[Fault] | None:
-        """None if the function refuses."""
+        """Call the function several times on a case, and return its faults. None means that it refused the case."""
         results = []
         for _ in range(_CALLS_PER_INPUT):
             x = case.tensor(self.device)
@@ -121,10 +123,12 @@ class Subject:
                 return None
             except Exception as error:
                 self._notice_crash()
-                return [Fault("error", f"it raised {type(error).__name__}: {str(error).partition(chr(10))[0]}")]
+                first_line = str(error).partition("\n")[0]
+                return [Fault("error", f"it raised {type(error).__name__}: {first_line}")]
             if x.shape != case.values.shape or not torch.equal(bits_of(x.detach()).cpu(), bits_of(case.values)):
                 return [Fault("input_changed", "it wrote to x")]
-            if isinstance(result := _as_result(returned, case), str):
+            result = _as_result(returned, case)
+            if isinstance(result, str):
                 return [Fault("malformed", result)]
             results.append(result)
         return list(faults_of(case, results, self.promises, self.sorted))
@@ -204,7 +208,8 @@ def _anything(x: torch.Tensor, k: int) -> bool:
 
 
 def _count(name: str, value: int) -> int:
-    if not 0 <= (value := as_int(name, value)) < 2**63:
+    value = as_int(name, value)
+    if not 0 <= value < 2**63:
         raise ValueError(f"{name} must be from 0 to 2^63 - 1, not {value}")
     return value
 

@@ -1,29 +1,17 @@
-"""What is wrong with a top-k result, by kind. Everything here is on the CPU, and compared bit for bit."""
+"""Whether a top-k result is right. `check`, every timing and the notebooks all ask the `Judge` here.
 
-from collections import Counter
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+It uses torch's operators on the input's own device, and compares bit for bit.
+"""
+
+import functools
+from typing import NamedTuple
 
 import torch
 
 from topklab.core.keys import bits_of, ordered_keys
 from topklab.core.selection import stable_top
-from topklab.kernels.variant import Promises
-from topklab.lab.check.inputs import Case
 
-# The gravest first.
-Kind = Literal[
-    "error",
-    "malformed",
-    "input_changed",
-    "wrong_values",
-    "bad_indices",
-    "nan_order",
-    "nan_bits",
-    "run_to_run",
-    "tie_order",
-    "zero_order",
-]
+_EMPTY_SLOT = -1  # the index that `topk` writes where a row is shorter than k
 
 
 class Result(NamedTuple):
@@ -31,124 +19,160 @@ class Result(NamedTuple):
     indices: torch.Tensor | None
 
 
-class Fault(NamedTuple):
-    kind: Kind
-    detail: str
-    row: int = 0
-    got: Result | None = None
-    promised: bool = True  # False where the function's promises allow it
+class Judge:
+    """Holds results to the first k elements of a stable sort of x along `dim`.
 
+    It keeps a view of x, so give it a copy if x may be overwritten. `expected` is the sorted result with its indices,
+    for a caller that already has it. Only such a result can have empty slots, as rows with `lengths` do.
+    """
 
-def expected_of(case: Case) -> tuple[torch.Tensor, torch.Tensor]:
-    indices = stable_top(ordered_keys(case.values, case.largest), case.k)
-    return _gather(case.values, indices), indices
-
-
-def faults_of(case: Case, results: list[Result], promises: Promises, sorted: bool) -> Iterator[Fault]:
-    """`results` are those of several calls with the same case."""
-    first, *later = (result if sorted else _ordered(result, case.largest) for result in results)
-    judge = _Judge(case, promises, sorted, first.indices is not None)
-    yield from judge.faults(first)
-    for result in later:
-        changed = _differ(bits_of(result.values), bits_of(first.values))
-        if result.indices is not None and first.indices is not None:
-            changed |= _differ(result.indices, first.indices)
-        if changed.any():
-            detail = "two calls with the same input gave different results"
-            yield Fault("run_to_run", detail, _first(changed), result, promises.stable_ties)
-            yield from judge.faults(result)
-
-
-class _Judge:
-    def __init__(self, case: Case, promises: Promises, sorted: bool, indexed: bool) -> None:
-        self.x, self.largest, self.promises, self.sorted = case.values, case.largest, promises, sorted
-        self.stable_values, self.stable_indices = expected_of(case)
-        if not sorted and not indexed:
-            self.stable_values = _ordered(Result(self.stable_values, None), case.largest).values
-
-    def faults(self, got: Result) -> Iterator[Fault]:
-        for kind, rows, detail, promised in self._tests(got):
-            if rows.any():
-                yield Fault(kind, detail, _first(rows), got, promised)
-
-    def _tests(self, got: Result) -> Iterator[tuple[Kind, torch.Tensor, str, bool]]:
-        """Each kind, with the rows that show it. A row is blamed for a fault, and not for what follows from it."""
-        x, promises, (values, indices) = self.x, self.promises, got
-        wrong = _differ(ordered_keys(values), ordered_keys(self.stable_values))
-        any_order = x.isnan().any(1) & (not promises.nan_highest)
-        misplaced_nan = wrong & (any_order | self._right_but_for_nan(values, wrong))
-        yield "wrong_values", wrong & ~misplaced_nan, "these are not the top k values in order", True
-        yield "nan_order", misplaced_nan, "a NaN does not rank above +inf", promises.nan_highest
-
-        if indices is None:
-            invalid = torch.zeros_like(wrong)
-            differs = bits_of(values) != bits_of(self.stable_values)
-            foreign = self._foreign(values, differs.any(1))
+    def __init__(
+        self, x: torch.Tensor, k: int, dim: int = -1, largest: bool = True, expected: Result | None = None
+    ) -> None:
+        self.rows, self.dim, self.largest = x.movedim(dim, -1), dim, largest
+        if expected is None:
+            indices = stable_top(ordered_keys(self.rows.contiguous(), largest), k)
+            self.expected = Result(gather_bits(self.rows, indices), indices)
+            self._has_empty_slots = False
         else:
-            outside = ((indices < 0) | (indices >= x.shape[1])).any(1)
-            repeated = (indices.sort().values.diff() == 0).any(1)
-            found = _gather(x, indices.clamp(0, x.shape[1] - 1))
-            elsewhere = _differ(ordered_keys(found), ordered_keys(values)) & (~wrong | misplaced_nan)
-            yield "bad_indices", outside, "an index is out of range", True
-            yield "bad_indices", repeated, "an index repeats", True
-            yield "bad_indices", elsewhere, "an index points at another value", True
-            invalid = outside | repeated | elsewhere
-            differs, foreign = indices != self.stable_indices, bits_of(values) != bits_of(found)
-        foreign &= (~invalid & (~wrong | misplaced_nan))[:, None]
-        yield "wrong_values", (foreign & ~values.isnan()).any(1), "a value is not the input's own bits", True
-        detail = "a NaN came back with another sign or payload"
-        yield "nan_bits", (foreign & values.isnan()).any(1), detail, promises.whole_contract
+            self.expected = self._along_last_dim(*expected)
+            self._has_empty_slots = expected.indices is not None and bool((expected.indices == _EMPTY_SLOT).any())
 
-        unstable = differs.any(1) & ~(wrong | invalid | foreign.any(1) | any_order)
-        by_sign = unstable & self._zeros_go_by_sign(got, differs)
-        yield "zero_order", by_sign, "-0.0 ranks below +0.0", promises.stable_ties and promises.zeros_tie
-        yield "tie_order", unstable & ~by_sign, "a tie does not go to the lower index", promises.stable_ties
+    def fault(
+        self, result: tuple[torch.Tensor | None, torch.Tensor | None], sorted: bool, whole_contract: bool
+    ) -> str | None:
+        """The first thing that is wrong with a result, or None. The result may lack its values or its indices.
 
-    def _right_but_for_nan(self, values: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        right = torch.zeros_like(rows)
-        for row in (rows & self.x.isnan().any(1)).nonzero().flatten().tolist():
-            mine, numbers = (t[row][~t[row].isnan()] for t in (values, self.x))
-            best = numbers.sort(descending=self.largest).values[: len(mine)]
-            right[row] = torch.equal(mine, best) and values[row].isnan().sum() <= self.x[row].isnan().sum()
-        return right
+        Without `whole_contract`, any of the tied elements will do, and so will another zero or NaN in a value's place.
+        """
+        got, expected = self._along_last_dim(*result), self.expected.values
+        if got.values.shape != expected.shape or got.values.dtype != expected.dtype:
+            return f"values of shape {tuple(got.values.shape)} and {got.values.dtype}"
+        if got.indices is not None and got.indices.shape != expected.shape:
+            return "indices out of range"
 
-    def _foreign(self, values: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        """Without indices: the values whose bits the row does not hold that often."""
-        foreign = torch.zeros(values.shape, dtype=torch.bool)
-        for row in rows.nonzero().flatten().tolist():
-            mine, own = bits_of(values[row]), bits_of(self.x[row])
-            surplus = Counter(mine.tolist()) - Counter(own[torch.isin(own, mine)].tolist())
-            foreign[row] = torch.isin(mine, mine.new_tensor(list(surplus)))
-        return foreign
+        comparison = self.compare(got, sorted)
+        if comparison.wrong_values.any():
+            return "not the top k values in order" if sorted else "not the top k values"
+        if got.indices is None:
+            return None
+        if comparison.index_out_of_range.any():
+            return "indices out of range"
+        if comparison.index_repeats.any():
+            return "an index repeats"
+        misplaced = comparison.other_bits_at_index if whole_contract else comparison.other_value_at_index
+        if misplaced.any():
+            return "values are not those at the indices"
+        if whole_contract and comparison.other_winner.any():
+            return "ties do not go to the lower index"
+        return None
 
-    def _zeros_go_by_sign(self, got: Result, differs: torch.Tensor) -> torch.Tensor:
-        """The rows that equal a stable sort in which -0.0 is below +0.0."""
-        if not self.x.is_floating_point() or not differs.any():
-            return torch.zeros(len(self.x), dtype=torch.bool)
-        keys = ordered_keys(self.x)
-        keys = keys - (self.x.signbit() & ~self.x.isnan()).to(keys.dtype)
-        indices = stable_top(keys if self.largest else ~keys, got.values.shape[1])
-        mine, theirs = got.indices, indices
-        if mine is None:
-            mine, theirs = bits_of(got.values), bits_of(_gather(self.x, indices))
-        return ~(_differ(mine, theirs) if self.sorted else _differ(mine.sort().values, theirs.sort().values))
+    def compare(self, got: Result, sorted: bool) -> "Comparison":
+        """Every way in which a result differs. It must have the right shape, with its winners along the last axis."""
+        if sorted:
+            return Comparison(self.rows, self.expected, got)
+        # An unsorted result is sorted first. That gives the order of a stable sort, except that ties without indices
+        # go by their bits and empty slots mix with real values. The expected result then needs the same treatment.
+        expected = self.expected
+        if got.indices is None:
+            expected = _sort(Result(expected.values, None), self.largest)
+        elif self._has_empty_slots:
+            expected = _sort(expected, self.largest)
+        return Comparison(self.rows, expected, _sort(got, self.largest))
+
+    def has_input(self, x: torch.Tensor) -> bool:
+        """Whether x holds the same bits as the input that results are judged by."""
+        return torch.equal(bits_of(x.movedim(self.dim, -1)), bits_of(self.rows))
+
+    def _along_last_dim(self, values: torch.Tensor | None, indices: torch.Tensor | None) -> Result:
+        if indices is not None:
+            indices = indices.movedim(self.dim, -1).long()
+        if values is not None:
+            return Result(values.movedim(self.dim, -1), indices)
+        if indices is None:
+            raise TypeError("a result needs values, indices or both")
+        return Result(_values_at(self.rows, indices), indices)
 
 
-def _ordered(result: Result, largest: bool) -> Result:
-    """An unsorted result as it would be if sorted, with its ties by index, or else by their bits."""
+class Comparison:
+    """A result beside the expected one, both best first. Each property is a mask of the rows or slots with one fault.
+
+    The masks are made on demand, since k can be in the millions. Those about indices need a result that has them.
+    """
+
+    def __init__(self, rows: torch.Tensor, expected: Result, got: Result) -> None:
+        self.rows, self.expected, self.got = rows, expected, got
+
+    @property
+    def wrong_values(self) -> torch.Tensor:
+        """The rows whose values do not rank as the expected ones do."""
+        return (ordered_keys(self.got.values) != ordered_keys(self.expected.values)).any(-1)
+
+    @property
+    def index_out_of_range(self) -> torch.Tensor:
+        """The rows with an index that lies outside the row."""
+        outside = (self._indices < 0) | (self._indices >= self.rows.shape[-1])
+        return (outside & ~self._rightly_empty).any(-1)
+
+    @property
+    def index_repeats(self) -> torch.Tensor:
+        """The rows that name an element twice."""
+        ascending = self._indices.sort().values
+        later, earlier = ascending[..., 1:], ascending[..., :-1]
+        return ((later == earlier) & (later != _EMPTY_SLOT)).any(-1)
+
+    @property
+    def other_value_at_index(self) -> torch.Tensor:
+        """The rows in which a value does not tie with the element that its index names."""
+        return (ordered_keys(self.got.values) != ordered_keys(self._named_values)).any(-1)
+
+    @property
+    def other_bits_at_index(self) -> torch.Tensor:
+        """The slots whose value has other bits than the element that its index names."""
+        return bits_of(self.got.values) != bits_of(self._named_values)
+
+    @property
+    def other_winner(self) -> torch.Tensor:
+        """The slots that hold another element than the stable sort's, as far as the result lets one tell."""
+        if self.got.indices is None:
+            return bits_of(self.got.values) != bits_of(self.expected.values)
+        return self._indices != self._expected_indices
+
+    @property
+    def _indices(self) -> torch.Tensor:
+        assert self.got.indices is not None
+        return self.got.indices
+
+    @property
+    def _expected_indices(self) -> torch.Tensor:
+        assert self.expected.indices is not None
+        return self.expected.indices
+
+    @functools.cached_property
+    def _rightly_empty(self) -> torch.Tensor:
+        return (self._indices == _EMPTY_SLOT) & (self._expected_indices == _EMPTY_SLOT)
+
+    @functools.cached_property
+    def _named_values(self) -> torch.Tensor:
+        """The elements at the result's indices. An empty slot names none, so it must hold the expected filler."""
+        named = bits_of(_values_at(self.rows, self._indices))
+        return torch.where(self._rightly_empty, bits_of(self.expected.values), named).view(self.rows.dtype)
+
+
+def gather_bits(x: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
+    """`gather` along the last axis. It moves integers, since moving floats may change the payload of a NaN."""
+    return bits_of(x).gather(-1, indices).view(x.dtype)
+
+
+def _values_at(rows: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
+    """An index out of range is clamped, since on a GPU it would end the CUDA context. It is reported elsewhere."""
+    return gather_bits(rows, indices.clamp(0, rows.shape[-1] - 1))
+
+
+def _sort(result: Result, largest: bool) -> Result:
+    """The result best first. Ties go by index, or by their bits if there are no indices."""
     values, indices = result
     order = (bits_of(values) if indices is None else indices).argsort()
-    order = order.gather(1, ordered_keys(_gather(values, order), largest).argsort(descending=True, stable=True))
-    return Result(_gather(values, order), None if indices is None else indices.gather(1, order))
-
-
-def _gather(x: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
-    return bits_of(x).gather(1, indices).view(x.dtype)
-
-
-def _differ(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    return (a != b).any(1)
-
-
-def _first(rows: torch.Tensor) -> int:
-    return int(rows.nonzero()[0])
+    keys = ordered_keys(gather_bits(values, order), largest)
+    order = order.gather(-1, keys.argsort(descending=True, stable=True))
+    return Result(gather_bits(values, order), None if indices is None else indices.gather(-1, order))

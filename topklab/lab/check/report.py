@@ -7,8 +7,9 @@ from typing import NamedTuple
 import torch
 
 from topklab.core.keys import bits_of
+from topklab.lab.check.faults import Fault, Kind, expected_of
 from topklab.lab.check.inputs import Case
-from topklab.lab.check.judge import Fault, Kind, Result, expected_of
+from topklab.lab.check.judge import Result
 from topklab.lab.display import Prose, Table
 
 SEARCH = "search"

@@ -12,7 +12,7 @@ from topklab.core.keys import bits_of, ordered_keys
 from topklab.lab.check.inputs import Case
 
 T = TypeVar("T")
-_MOST_PLACES = 8  # tried for each size of cut; a row of up to twice as many elements has them all tried
+_MAX_PLACES = 8  # about this many places are tried for each length of run that is removed
 
 
 def shrink(
@@ -33,10 +33,16 @@ def shrink(
             _zeroed,
         ):
             candidates = simpler(case)
-            while calls and (candidate := next(filter(accepts, candidates), None)):
+            while calls:
+                candidate = next(filter(accepts, candidates), None)
+                if candidate is None:
+                    break
                 calls -= 1
-                if (found := fails(candidate)) is not None:
-                    case, evidence, progress, candidates = candidate, found, True, simpler(candidate)
+                found = fails(candidate)
+                if found is not None:
+                    case, evidence = candidate, found
+                    candidates = simpler(case)
+                    progress = True
     return case, evidence
 
 
@@ -80,12 +86,13 @@ def _ranks(case: Case) -> Iterator[Case]:
     """Small whole numbers in the same order: from 0 up, or else up to -1."""
     ranks = ordered_keys(case.values).unique(return_inverse=True)[1]
     for whole in (ranks, ranks - ranks.max() - 1):
-        if _weight(values := whole.to(case.values.dtype)) < _weight(case.values):
+        values = whole.to(case.values.dtype)
+        if _weight(values) < _weight(case.values):
             yield replace(case, values=values)
 
 
 def _zeroed(case: Case) -> Iterator[Case]:
-    """Where the shape must stay, this is what is left of removing columns."""
+    """Sets columns to zero, for a function that accepts only one shape and so lets none be removed."""
     bits = bits_of(case.values)
     columns = (bits != 0).any(0).nonzero().flatten()
     if len(columns):
@@ -94,7 +101,7 @@ def _zeroed(case: Case) -> Iterator[Case]:
 
 
 def _weight(values: torch.Tensor) -> tuple[int, int, float]:
-    """A change of values alone lowers this, so shrinking never goes round in a circle."""
+    """How complicated the values are. A change of values alone must lower it, or shrinking could loop forever."""
     wide = values.double()
     whole = wide.isfinite() & (wide == wide.round())
     return int(bits_of(values).count_nonzero()), int((~whole).sum()), float(wide[whole].abs().sum())
@@ -117,5 +124,5 @@ def _without_a_run(size: int) -> Iterator[torch.Tensor]:
     while length > 1:
         length = ceil_div(length, 2)
         runs = ceil_div(size, length)
-        for run in range(runs - 1, -1, -max(1, runs // _MOST_PLACES)):
+        for run in range(runs - 1, -1, -max(1, runs // _MAX_PLACES)):
             yield places // length != run

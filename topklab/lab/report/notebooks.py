@@ -1,4 +1,4 @@
-"""The studies: parameterized notebooks, and running one through papermill."""
+"""Finds the studies' notebooks, gives them their parameters, and runs them through papermill."""
 
 import itertools
 import math
@@ -19,17 +19,19 @@ from topklab.core.files import replacing
 from topklab.lab.assets import NOTEBOOKS
 from topklab.lab.report.grid import Grid
 
-_MOST_RUNS = 200  # of one study in a grid: each starts a kernel, and adds its charts to the one page
+_MAX_RUNS = 200  # of one study in a grid: each starts a kernel, and adds its charts to the one page
 _READING_ORDER = ("tour", "anatomy", "soundness", "datacenter", "speed", "landscape", "heuristics")
 
 
 @dataclass(frozen=True)
 class Study:
+    """A notebook with a cell that is tagged `parameters`."""
+
     name: str
     path: Path
 
     def defaults(self) -> dict[str, Any]:
-        """The parameters cell."""
+        """The names and values that the parameters cell sets."""
         cells = nbformat.read(self.path, as_version=4).cells
         found: dict[str, Any] = {}
         exec(next(cell.source for cell in cells if "parameters" in cell.metadata.get("tags", ())), {}, found)
@@ -70,14 +72,17 @@ def select(names: Sequence[str]) -> list[Study]:
 
 
 def assign(studies: Sequence[Study], given: Mapping[str, str]) -> dict[Study, dict[str, Any]]:
-    """Each study gets the parameters that it has, in the types of their defaults. papermill would only warn."""
+    """For each study, those of the given parameters that it has, in the types of their defaults.
+
+    A parameter that no study has is an error here, since papermill would only warn and run on.
+    """
     defaults = {study: study.defaults() for study in studies}
     known = dict.fromkeys(name for own in defaults.values() for name in own)
     for name in given:
         if name not in known:
             raise ValueError(f"unknown parameter {name!r}; the parameters are {', '.join(known)}")
     return {
-        study: {name: _like(own[name], name, text) for name, text in given.items() if name in own}
+        study: {name: _parse_like(own[name], name, text) for name, text in given.items() if name in own}
         for study, own in defaults.items()
     }
 
@@ -92,8 +97,8 @@ def jobs(names: Sequence[str], given: Mapping[str, str], grid: Grid) -> list[Job
     for study, fixed in assign(select(names or [*grid]), given).items():
         choices = axes.get(study, {}) | {name: [value] for name, value in fixed.items()}
         count = math.prod(map(len, choices.values()))
-        if count > _MOST_RUNS:
-            raise ValueError(f"the grid makes {count} runs of {study.name}, and the limit is {_MOST_RUNS}")
+        if count > _MAX_RUNS:
+            raise ValueError(f"the grid makes {count} runs of {study.name}, and the limit is {_MAX_RUNS}")
         for number, values in enumerate(itertools.product(*choices.values()), 1):
             name = f"{study.name}-{number}" if count > 1 else study.name
             found.append(Job(name, study, dict(zip(choices, values, strict=True))))
@@ -117,8 +122,8 @@ def execute(study: Study, parameters: dict[str, Any], path: Path, show_progress:
     with replacing(path) as draft:
         try:
             papermill.execute_notebook(
-                _unformatted(study.path),
-                _unformatted(draft),
+                _escape_braces(study.path),
+                _escape_braces(draft),
                 parameters,
                 progress_bar={"desc": study.name, "leave": False, "disable": None} if show_progress else False,
                 kernel_manager_class=_OwnPython,
@@ -140,7 +145,8 @@ class _OwnPython(AsyncKernelManager):
         super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), transport="ipc", ip=sockets, **options)
 
 
-def _like(default: Any, name: str, text: str) -> Any:
+def _parse_like(default: Any, name: str, text: str) -> Any:
+    """The text as a value of the default's type."""
     kind = type(default)
     try:
         return {"true": True, "false": False}[text.lower()] if kind is bool else kind(text)
@@ -148,6 +154,6 @@ def _like(default: Any, name: str, text: str) -> Any:
         raise ValueError(f"parameter {name!r} takes a value like {default!r}, not {text!r}") from None
 
 
-def _unformatted(path: Path) -> str:
-    """papermill reads braces in a path as fields to fill in."""
+def _escape_braces(path: Path) -> str:
+    """The path with its braces doubled, since papermill would read them as fields to fill in."""
     return str(path.resolve()).replace("{", "{{").replace("}", "}}")

@@ -1,4 +1,4 @@
-"""What the three studies' conclusions share: a verdict, and how numbers and faults are put."""
+"""How the studies' findings put numbers, noise and faults into words."""
 
 import re
 
@@ -6,35 +6,22 @@ import pandas as pd
 
 from topklab.lab.bench.results import NOISE_MICROSECONDS, NOISE_SHARE, noise_of
 from topklab.lab.display import Prose, Table
-from topklab.lab.display import listed as listed
 
 NOISE = f"{NOISE_SHARE:.0%} and {NOISE_MICROSECONDS} µs"
 
 
-class Verdict:
-    """An answer in one line, then its grounds. It shows as Markdown."""
-
-    def __init__(self, answer: str, *grounds: str) -> None:
-        self._prose = Prose(answer, *grounds)
-
-    def __repr__(self) -> str:
-        return repr(self._prose)
-
-    def _repr_markdown_(self) -> str:
-        answer, *grounds = (re.sub(r"([\\`*_<\[$|])", r"\\\1", text) for text in self._prose.paragraphs)
-        return "\n\n".join((f"**{answer}**", *grounds))
-
-
 def slower(times: pd.Series, than: pd.Series) -> pd.Series:
-    """By more than the noise. False where either time is missing."""
+    """Where the first times are longer than the second by more than the noise. False where either is missing."""
     return times - than > noise_of(than)
 
 
 def shown(number: float, form: str = ".2f", unit: str = "") -> str:
+    """The number with its unit, or nothing if it is missing."""
     return "" if pd.isna(number) else f"{number:{form}}{unit}"
 
 
 def span(numbers: pd.Series, form: str = ".2f", unit: str = "") -> str:
+    """The range of the numbers, such as `1.2x to 3.4x`, or one number if both ends read the same."""
     ends = dict.fromkeys(shown(end, form, unit) for end in (numbers.min(), numbers.max()))
     return " to ".join(ends)
 
@@ -45,7 +32,7 @@ def short_name(gpu: str) -> str:
 
 
 def faults(entries: pd.DataFrame) -> Table | Prose:
-    """Results that were wrong or failed, and so have no time."""
+    """Which of a study's `entries` were wrong or failed, and so have no time. If none, a sentence that says so."""
     found = entries[entries.status.isin(["wrong", "failed"])]
     columns = ["contestant", "workload", "distribution", "status", "detail"]
     if found.empty:
@@ -54,6 +41,7 @@ def faults(entries: pd.DataFrame) -> Table | Prose:
 
 
 def spread(entries: pd.DataFrame) -> Prose:
+    """How many samples lie behind each time in a study's `entries`, and how far they scatter."""
     timed = entries[entries.status == "ok"]
     widths = (timed.high - timed.low) / timed.microseconds
     return Prose(

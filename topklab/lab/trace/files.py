@@ -1,4 +1,4 @@
-"""A trace as JSON. A record is stored as its name from trace_names.py and its fields, and a tensor as its bits."""
+"""A trace as JSON. A record is stored as its name from names.py and its fields, and a tensor as its bits."""
 
 import dataclasses
 import functools
@@ -87,7 +87,8 @@ def _stored_names(kind: type) -> Iterator[tuple[str, ...]]:
     names = _field_names(kind)
     yield names
     while names and dataclasses.is_dataclass(kind) and dataclasses.fields(kind)[len(names) - 1].default is None:
-        yield (names := names[:-1])
+        names = names[:-1]
+        yield names
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from topklab.calls import arguments
 from topklab.core import trace as records
 from topklab.core.errors import require
 from topklab.core.outline import Outline, outline_of
-from topklab.lab.trace import files as trace_files
+from topklab.lab.trace import files
 from topklab.ops.topk import inspection
 
 
@@ -32,7 +32,8 @@ class Trace(records.Trace):
 
     def picture(self, row: int = 0) -> Any:
         """One row's chart and caption. It shows in JupyterLab with no renderer to set up; a trace shows its first."""
-        require("altair", "report"), require("pandas", "report")
+        require("altair", "report")
+        require("pandas", "report")
         from topklab.charts.traces import draw
 
         if not 0 <= operator.index(row) < self.problem.rows:
@@ -49,7 +50,7 @@ class Trace(records.Trace):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the trace as JSON, for `topklab.load_trace`."""
-        trace_files.save(_fields_of(self), Path(path).expanduser())
+        files.save(_fields_of(self), Path(path).expanduser())
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         return self.picture()._repr_mimebundle_(**options)
@@ -57,10 +58,12 @@ class Trace(records.Trace):
 
 def load_trace(path: str | os.PathLike[str]) -> Trace:
     """Read what `Trace.save` wrote, with its tensors on the CPU. Nothing in the file is run or imported."""
-    return trace_files.load(Trace, Path(path).expanduser())
+    return files.load(Trace, Path(path).expanduser())
 
 
 def _outlined(record: Callable[..., records.Trace]) -> Callable[..., Trace]:
+    """Wraps the plain tracing function, so that its result also holds the outline of the input that charts draw."""
+
     @functools.wraps(record, assigned=("__name__", "__qualname__", "__doc__"))
     def trace(x: torch.Tensor, k: int, dim: int = -1, *more: Any, lengths: Any = None, **options: Any) -> Trace:
         made = record(x, k, dim, *more, lengths=lengths, **options)

@@ -5,14 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from topklab.lab.bench import sources
-from topklab.lab.bench import sweep as running
 from topklab.lab.bench.results import entries_of, mean_ratio
 from topklab.lab.bench.runs import Run
-from topklab.lab.bench.settings import Names, words
-from topklab.lab.display import Prose, Table
+from topklab.lab.display import Prose, Table, Verdict, listed
 from topklab.lab.studies.datacenter.counting import COUNTERS
-from topklab.lab.studies.wording import Verdict, listed, short_name, shown, span
+from topklab.lab.studies.wording import short_name, shown, span
 
 # From NVIDIA/cccl issue 8274: CUB's microseconds, and the cascade's change in time in percent, by k.
 WORKSTATION = "RTX PRO 6000 (published)"
@@ -30,23 +27,11 @@ _AIMED_BELOW_K = 20
 _CASE = ["workload", "distribution"]
 
 
-def with_recordings(first: sources.Sourced, cases: Sequence[running.Case], names: Names) -> tuple[list[Run], Prose]:
-    """A run, then these stored ones if they are of other GPUs; and where each comes from."""
-    runs, notes = [first.run], [*first.provenance.paragraphs]
-    for name in words(names):
-        try:
-            other = running.obtain("datacenter", cases, name)
-        except ValueError as error:
-            notes.append(f"{name} is not shown beside it: {error}.")
-            continue
-        if all(other.run.manifest["gpu"]["name"] != run.manifest["gpu"]["name"] for run in runs):
-            runs.append(other.run)
-            notes += [f"Beside it: {' '.join(other.provenance.paragraphs)}"]
-    return runs, Prose(*notes)
-
-
 class Datacenter:
-    """`entries` has a row per GPU, case and contestant; `change` is its time over CUB's, less one."""
+    """The study's findings from one run for each GPU. Its methods give text and tables, and its attributes feed charts.
+
+    `entries` has a row per GPU, case and contestant. Its column `change` is the time over CUB's time, minus one.
+    """
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self.entries = pd.concat(map(_entries, runs), ignore_index=True)
@@ -191,7 +176,7 @@ def _entries(run: Run) -> pd.DataFrame:
 
 
 def _end_of_gain(cascade: pd.DataFrame) -> str:
-    """Of one array, with k ascending."""
+    """Up to which k the cascade beats CUB, from its times on one array in the order of k."""
     losses = cascade.k[cascade.change >= 0]
     if losses.empty:
         return f"it still gains at k={cascade.k.max()}"

@@ -10,8 +10,8 @@ from topklab.dispatch.registry import DEFAULT
 from topklab.kernels.reduce.plan import SLOT_BUDGET
 from topklab.lab.bench.results import entries_of, mean_ratio
 from topklab.lab.bench.runs import Run
-from topklab.lab.display import Prose, Table
-from topklab.lab.studies.wording import NOISE, Verdict, listed, short_name, slower, span
+from topklab.lab.display import Prose, Table, Verdict, listed
+from topklab.lab.studies.wording import NOISE, short_name, slower, span
 
 # cubek's figure from a GP100: the top 20 of one row took 1.8 ms with scalar reads, and 4.4 ms at width 8.
 CLAIM = {"rows": 1, "k": 20, "width": 8, "ratio": 4.4 / 1.8}
@@ -19,7 +19,11 @@ _CHOICE = ["planner", "workload"]
 
 
 class Heuristics:
-    """`candidates` has a row per plan, `choices` one per planner and workload, `slots` one per shape."""
+    """The study's findings from a run. Its methods give text and tables, and its attributes feed charts.
+
+    `candidates` has a row per plan, `choices` one per planner and workload, and `slots` one per shape. A plan's regret
+    is its time over that of its planner's best candidate.
+    """
 
     def __init__(self, run: Run) -> None:
         self._gpu = short_name(run.manifest["gpu"]["name"])

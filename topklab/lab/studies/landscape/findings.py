@@ -9,15 +9,18 @@ from topklab.core.device import Device
 from topklab.integrations import policies
 from topklab.lab.bench.results import entries_of, mean_ratio
 from topklab.lab.bench.runs import Run
-from topklab.lab.display import Prose, Table
-from topklab.lab.studies.wording import NOISE, Verdict, listed, short_name, shown, slower, span
+from topklab.lab.display import Prose, Table, Verdict, listed
+from topklab.lab.studies.wording import NOISE, short_name, shown, slower, span
 
 CLAIMED_COST = (0.05, 0.10)  # of the deterministic radix kernel over the fast one
 _CELL = ["rows", "n", "k"]
 
 
 class Landscape:
-    """`grid` has a row per cell and contestant; `winners`, `duels`, `gate` and `determinism` one per cell."""
+    """The study's findings from a run. Its methods give text and tables, and its attributes feed charts.
+
+    `grid` has a row per cell and contestant. `winners`, `duels`, `gate` and `determinism` have one per cell.
+    """
 
     def __init__(self, run: Run) -> None:
         self._device = Device(**run.manifest["gpu"])

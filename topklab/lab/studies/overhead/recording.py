@@ -1,36 +1,44 @@
-"""What a small eager call and a first call cost. `python -m topklab.lab.overhead` prints them as a Markdown table."""
+"""Measures what a small eager call and a first call cost on this machine."""
 
 import multiprocessing
 import os
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from topklab.lab.bench.timing import burst_microseconds
+from topklab.lab.studies.overhead.cases import CASES
 from topklab.ops.topk.function import topk
 
-CASES = ((1, 151936, 50), (128, 256, 8))  # sampling one token, and routing a small batch
-_EAGER_ROWS = ("Host time per call", "Wall time per call, back to back", "One call and a synchronise")
-_BURST, _REPEATS = 100, 31  # a burst is short enough never to fill the launch queue
+_SINGLE_CALLS = 301  # samples of one call and a synchronise
 
 
-def burst_microseconds(call: Callable[[], Any], calls: int = _BURST, repeats: int = _REPEATS) -> tuple[float, float]:
-    """Median time per call until the host has queued a burst of them, and until the GPU has finished it."""
-    samples = []
-    for _ in range(repeats):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        queued = time.perf_counter()
-        torch.cuda.synchronize()
-        samples.append((queued - start, time.perf_counter() - start))
-    host, wall = (statistics.median(column) / calls * 1e6 for column in zip(*samples, strict=True))
-    return host, wall
+class EagerTimes(NamedTuple):
+    """Median microseconds per call."""
+
+    host: float  # until the host has queued it, in a burst of calls
+    wall: float  # until the GPU has finished it, in a burst of calls
+    alone: float  # until the GPU has finished it, for a single call
+
+
+class Overhead(NamedTuple):
+    case: tuple[int, int, int]
+    topklab: EagerTimes
+    torch: EagerTimes
+    compiling_s: float  # a process's first call, with an empty cache
+    loading_s: float  # a process's first call, with the kernel in the disk cache
+
+
+def record() -> list[Overhead]:
+    """Measure every case. It forks, so the process must not have used CUDA yet."""
+    with tempfile.TemporaryDirectory() as cache:
+        compiling = _first_calls_in_new_processes(cache)
+        loading = _first_calls_in_new_processes(cache)
+    return [_measure(*one) for one in zip(CASES, compiling, loading, strict=True)]
 
 
 def _first_call_seconds(case: tuple[int, int, int], cache: str) -> float:
@@ -44,31 +52,20 @@ def _first_call_seconds(case: tuple[int, int, int], cache: str) -> float:
     return time.perf_counter() - start
 
 
-def _in_new_processes(cache: str) -> list[float]:
-    """Forked, so this must run before the process uses CUDA."""
+def _first_calls_in_new_processes(cache: str) -> list[float]:
     with ProcessPoolExecutor(len(CASES), multiprocessing.get_context("fork")) as pool:
         return list(pool.map(_first_call_seconds, CASES, [cache] * len(CASES)))
 
 
-def _eager_cells(rows: int, n: int, k: int) -> list[str]:
+def _measure(case: tuple[int, int, int], compiling_s: float, loading_s: float) -> Overhead:
+    rows, n, k = case
     x = torch.randn(rows, n, device="cuda")
-    ours, theirs = (
-        (*burst_microseconds(call), burst_microseconds(call, 1, 301)[1])
-        for call in (lambda: topk(x, k), lambda: torch.topk(x, k))
-    )
-    return [f"{our:.1f} us (torch.topk: {their:.1f})" for our, their in zip(ours, theirs, strict=True)]
+    ours = _eager_times(lambda: topk(x, k))
+    theirs = _eager_times(lambda: torch.topk(x, k))
+    return Overhead(case, ours, theirs, compiling_s, loading_s)
 
 
-def table() -> str:
-    with tempfile.TemporaryDirectory() as cache:
-        compiling, loading = _in_new_processes(cache), _in_new_processes(cache)
-    columns = [["float32", *_EAGER_ROWS, "First call, compiling", "First call, from the disk cache"]]
-    for (rows, n, k), *firsts in zip(CASES, compiling, loading, strict=True):
-        columns.append([f"{rows} x {n}, k={k}", *_eager_cells(rows, n, k), *(f"{first:.3f} s" for first in firsts)])
-    header, *body = zip(*columns, strict=True)
-    lines = (f"| {' | '.join(row)} |" for row in (header, ("---",) * len(header), *body))
-    return "\n".join((f"On an {torch.cuda.get_device_name()}, with torch {torch.__version__}:", "", *lines))
-
-
-if __name__ == "__main__":
-    print(table())
+def _eager_times(call: Callable[[], Any]) -> EagerTimes:
+    host, wall = burst_microseconds(call)
+    _, alone = burst_microseconds(call, calls=1, repeats=_SINGLE_CALLS)
+    return EagerTimes(host, wall, alone)

@@ -4,16 +4,20 @@ import pandas as pd
 
 from topklab.lab.bench.results import entries_of, mean_ratio
 from topklab.lab.bench.runs import Run
-from topklab.lab.display import Prose
-from topklab.lab.studies.cases import LADDERS, STEP
-from topklab.lab.studies.wording import NOISE, listed, short_name, slower, span
+from topklab.lab.display import Prose, listed
+from topklab.lab.studies.shapes.cases import LADDERS, STEP
+from topklab.lab.studies.wording import NOISE, short_name, slower, span
 
-MOST_GROWTH = 11  # of the time, over one step of a ladder
-_MOST_NAMED = 8
+MAX_GROWTH = 11  # of the time, over one step of a ladder
+_MAX_NAMED = 8
 
 
 class Shapes:
-    """`drawn` has a row per random shape that both got right, `steps` one per step of a ladder, by its upper end."""
+    """The sweep's findings from a run.
+
+    `drawn` has a row per random shape that both the engine and torch got right. `steps` has one per step of a ladder,
+    named by the upper of its two rungs.
+    """
 
     def __init__(self, run: Run) -> None:
         self._manifest = run.manifest
@@ -51,13 +55,13 @@ class Shapes:
         if self.steps.empty:
             return ""
         names = [f"{step.workload_below} to {step.workload} ({step.growth:.1f}x)" for step in self.steps.itertuples()]
-        steep = (self.steps.growth > MOST_GROWTH).sum()
+        steep = (self.steps.growth > MAX_GROWTH).sum()
         text = (
             f"Over {len(self.steps)} steps to {STEP} times the rows or the length, its time grows by "
             f"{span(self.steps.growth, '.1f', 'x')}."
         )
         if steep:
-            return f"{text} It grows by more than {MOST_GROWTH}x in {steep}: {_some(names[:steep])}."
+            return f"{text} It grows by more than {MAX_GROWTH}x in {steep}: {_some(names[:steep])}."
         return f"{text} The steepest is {names[0]}."
 
 
@@ -70,5 +74,5 @@ def _steps(entries: pd.DataFrame, size: str) -> pd.DataFrame:
 
 
 def _some(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return listed([*names[:_MOST_NAMED], f"{more} more"] if more > 1 else names)
+    more = len(names) - _MAX_NAMED
+    return listed([*names[:_MAX_NAMED], f"{more} more"] if more > 1 else names)

@@ -6,13 +6,13 @@ import torch
 
 import topklab
 from topklab.core.keys import bits_of
+from topklab.lab.check.faults import expected_of
 from topklab.lab.check.inputs import HARD_INPUTS, Case, Shape
-from topklab.lab.check.judge import expected_of
 from topklab.lab.check.report import spell, spell_runs
 from topklab.lab.check.shrink import shrink
 from topklab.runtime.devices import device_of
 
-# (n, k) inside the published gate, which also asks for a row per SM. aten sorts k up to 128 in another way than more.
+# (n, k) inside the published gate, which also asks for a row per SM. aten uses another sort for k above 128.
 GATED = ((128, 64), (2048, 256), (8192, 1024))
 _SHRINKS = 300
 
@@ -41,12 +41,14 @@ def disagreements(where: torch.device, seed: int, inputs: set[str]) -> list[dict
     n, k = GATED[0]
 
     def differ(case: Case) -> tuple[torch.Tensor, torch.Tensor] | None:
-        return None if torch.equal(*(both := _both(case, where))) else both
+        both = _both(case, where)
+        return None if torch.equal(*both) else both
 
     rows = []
     for hard in (hard for hard in HARD_INPUTS if hard.name in inputs):
         case = hard.case(Shape(8, n, k), torch.float32, seed)
-        if (both := differ(case)) is not None:
+        both = differ(case)
+        if both is not None:
             case, both = shrink(case, both, differ, lambda case: (case.values.shape[1], case.k) == (n, k), _SHRINKS)
             row, slot = (both[0] != both[1]).any(0).nonzero()[0].tolist()
             radix, aten = (_spelled(result[:, row, slot]) for result in both)

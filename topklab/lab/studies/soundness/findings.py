@@ -7,11 +7,13 @@ import pandas as pd
 from topklab.core.device import Device
 from topklab.lab.display import Prose, Table
 from topklab.lab.studies.soundness import counter
+from topklab.lab.studies.soundness.cases import CORRECTED, PUBLISHED
 from topklab.lab.studies.soundness.recording import Evidence
-from topklab.lab.studies.soundness.smallest import CORRECTED, PUBLISHED
 
 
 class Findings:
+    """Text and tables from the `Evidence` that `obtain` returns. `aten` and `matrix` are tables for charts."""
+
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
         self.device = Device(**evidence.manifest["gpu"])

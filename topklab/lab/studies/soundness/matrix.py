@@ -13,7 +13,7 @@ from topklab.kernels.variant import Refusal, Variant
 from topklab.lab.bench.distributions import real_logits
 from topklab.lab.check.function import Subject
 from topklab.lab.check.inputs import HARD_INPUTS, Case
-from topklab.lab.studies.soundness.smallest import CORRECTED, KERNELS, PUBLISHED, STREAMING
+from topklab.lab.studies.soundness.cases import CORRECTED, KERNELS, PUBLISHED, STREAMING
 from topklab.ops.topk.inspection import checked_problem
 from topklab.runtime.devices import device_of
 

@@ -10,19 +10,22 @@ from topklab.core.device import Device
 from topklab.core.keys import DTYPES, dtype_name
 from topklab.kernels.atomic.schedules import shuffled
 from topklab.kernels.atomic.stepper import Cascade
-from topklab.lab.bench.measure import Progress
+from topklab.lab.bench.measure import Progress, no_progress
 from topklab.lab.check.report import spell
 from topklab.lab.display import Prose, Table
 from topklab.lab.published import cascade
 from topklab.lab.published.streaming import published_streaming
 from topklab.lab.studies.soundness import counter, planted, proofs, search
-from topklab.lab.studies.soundness.smallest import CORRECTED, PUBLISHED, STREAMING, spell_result
+from topklab.lab.studies.soundness.cases import CORRECTED, PUBLISHED, STREAMING
+from topklab.lab.studies.soundness.smallest import spell_result
 
 NARROW_BITS, NARROW_STRIDE = 8, 48  # like a real stride, an odd number times a power of two
 
 
 class Reasoning:
-    def __init__(self, depth: int = 2, seed: int = 0, progress: Progress = lambda *_: None) -> None:
+    """The exhaustive searches and the proofs, each run on first use. A greater `depth` searches larger inputs."""
+
+    def __init__(self, depth: int = 2, seed: int = 0, progress: Progress = no_progress) -> None:
         self.seed, self._bounds, self._progress = seed, search.bounds_to(depth), progress
 
     def example(self) -> pd.DataFrame:

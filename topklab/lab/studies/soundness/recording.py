@@ -11,7 +11,7 @@ import torch
 from topklab.core.files import replacing
 from topklab.lab.bench import sources
 from topklab.lab.bench.manifest import manifest_of
-from topklab.lab.bench.measure import NoGpuError, Progress
+from topklab.lab.bench.measure import NoGpuError, Progress, no_progress
 from topklab.lab.bench.settings import Settings
 from topklab.lab.display import Prose
 from topklab.lab.studies.soundness import aten, counter, matrix, smallest, stress
@@ -25,6 +25,8 @@ Rows = list[dict[str, Any]]
 
 @dataclass(frozen=True)
 class Evidence:
+    """The results of the GPU experiments, as a list of rows for each."""
+
     manifest: dict[str, Any]
     smallest: Rows
     logits: Rows
@@ -65,7 +67,7 @@ class Evidence:
         raise ValueError(f"{path} has format {version}; this topklab reads {FORMAT_VERSION}")
 
 
-def record(seed: int = 0, stress_rounds: int = STRESS_ROUNDS, progress: Progress = lambda *_: None) -> Evidence:
+def record(seed: int = 0, stress_rounds: int = STRESS_ROUNDS, progress: Progress = no_progress) -> Evidence:
     """Run the experiments on the current GPU."""
     if stress_rounds < 1:
         raise ValueError(f"stress_rounds must be at least 1, not {stress_rounds}")
@@ -92,11 +94,15 @@ def record(seed: int = 0, stress_rounds: int = STRESS_ROUNDS, progress: Progress
 
 
 def obtain(
-    run: str = "auto", seed: int = 0, stress_rounds: int = STRESS_ROUNDS, progress: Progress = lambda *_: None
+    run: str = "auto", seed: int = 0, stress_rounds: int = STRESS_ROUNDS, progress: Progress = no_progress
 ) -> tuple[Evidence, Prose]:
-    """`run` is `live`, the name of a recording, a file's path, or `auto`: live with a GPU, and else the H100's."""
+    """The GPU's evidence, gathered now or taken from a recording, and a sentence about its origin.
+
+    `run` is `live`, a recording such as `h100`, a file's path, or `auto`, which is live if there is a GPU.
+    """
     if sources.is_live(run):
-        evidence, opening = record(seed, stress_rounds, progress), "The GPU findings were made live, with this page,"
+        evidence = record(seed, stress_rounds, progress)
+        opening = "The GPU findings were made live, with this page,"
     else:
         path = sources.stored_path(run, sources.recordings("soundness", ".json"))
         evidence = Evidence.load(path)

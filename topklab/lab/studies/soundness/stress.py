@@ -9,7 +9,7 @@ import torch
 import topklab
 from topklab.lab.published import cascade
 from topklab.lab.studies.soundness import edits
-from topklab.lab.studies.soundness.smallest import CORRECTED
+from topklab.lab.studies.soundness.cases import CORRECTED
 
 _LENGTHS = (1000, 40_000, 1_500_000)  # one block; a key per thread; several keys, and so the filter
 _KS = (2, 5, 16, 64)

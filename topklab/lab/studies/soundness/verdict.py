@@ -1,24 +1,15 @@
-"""The study's conclusions, as Markdown."""
+"""The study's verdict, which joins the GPU's findings with the searches and proofs."""
 
-import re
-
+from topklab.lab.display import Verdict
 from topklab.lab.studies.soundness import counter, proofs
+from topklab.lab.studies.soundness.cases import CORRECTED, PUBLISHED
 from topklab.lab.studies.soundness.findings import Findings
 from topklab.lab.studies.soundness.reasoning import Reasoning
-from topklab.lab.studies.soundness.smallest import CORRECTED, PUBLISHED
 
 
-class Verdict:
-    """Paragraphs that each open with their answer. Names from a recording stay text."""
-
-    def __init__(self, reasoning: Reasoning, findings: Findings) -> None:
-        self.paragraphs = (_cascade(reasoning, findings), _aten(findings), _variants(reasoning, findings))
-
-    def __repr__(self) -> str:
-        return "\n\n".join(f"{answer} {why}" for answer, why in self.paragraphs)
-
-    def _repr_markdown_(self) -> str:
-        return "\n\n".join(f"**{_escaped(answer)}** {_escaped(why)}" for answer, why in self.paragraphs)
+def conclude(reasoning: Reasoning, findings: Findings) -> Verdict:
+    """Whether the cascade is sound, whether radix equals aten, and whether the variants keep their promises."""
+    return Verdict.of_answers(_cascade(reasoning, findings), _aten(findings), _variants(reasoning, findings))
 
 
 def _cascade(reasoning: Reasoning, findings: Findings) -> tuple[str, str]:
@@ -32,9 +23,8 @@ def _cascade(reasoning: Reasoning, findings: Findings) -> tuple[str, str]:
         algorithm = "The atomic cascade's algorithm is sound"
     refuted = any(claim is proofs.SENTINEL and found is not None for claim, _, found in reasoning.proved)
     code = "as published it is wrong" if refuted or logits["wrong"] else "no fault showed in the published sentinel"
-    wraps = (
-        2**counter.PUBLISHED_BITS - counter.limits(counter.PUBLISHED_BITS, counter.published_stride(findings.device))[0]
-    )
+    longest_right, _ = counter.limits(counter.PUBLISHED_BITS, counter.published_stride(findings.device))
+    wraps = 2**counter.PUBLISHED_BITS - longest_right
     seen = dict.fromkeys(row["observed"] for row in findings.evidence.counter if row["observed"] != "right")
     orders = [
         row["cause"]
@@ -47,8 +37,9 @@ def _cascade(reasoning: Reasoning, findings: Findings) -> tuple[str, str]:
         f"{launches:,} launches on an {findings.device.name} were wrong.",
         f"The published sentinel loses {logits['wrong']} of {logits['rows'] * logits['k']} winners in real logits.",
         f"Within {wraps:,} of 2^32 elements its counter wraps; narrowed, the loop then {' or '.join(seen)}."
-        * bool(seen),
-        f"Unlike in a stable sort, {' and '.join(orders)}." * bool(orders),
+        if seen
+        else "",
+        f"Unlike in a stable sort, {' and '.join(orders)}." if orders else "",
     )
     return f"{algorithm}; {code}.", " ".join(filter(None, sentences))
 
@@ -71,7 +62,3 @@ def _variants(reasoning: Reasoning, findings: Findings) -> tuple[str, str]:
         f"All {ours.kernel.nunique()} of topklab's variants kept their promises.",
         f"They ran {len(ours)} hard cases on the GPU, and z3 proves their keys for every dtype.",
     )
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>&$]", lambda found: f"&#{ord(found[0])};", " ".join(text.split()))

@@ -20,7 +20,11 @@ from topklab.lab.display import Prose, Table, listed
 
 
 class Speed:
-    """`entries` has a row per contestant and case, `duels` one per case; `usual` is the first distribution."""
+    """The study's findings from a run. Its methods give text and tables, and its attributes feed charts.
+
+    `entries` has a row per contestant and case. `duels` has one per case, with the engine against the best peer.
+    `usual` names the run's first distribution, on which the headline figures rest.
+    """
 
     def __init__(self, run: Run) -> None:
         cold = run.samples[run.samples.timing == "cold"]
@@ -33,7 +37,7 @@ class Speed:
         self.usual: str = self.entries.distribution.iloc[0]
 
     def on(self, distribution: str) -> pd.DataFrame:
-        """One distribution's entries for a chart. A peer without indices would only hide its twin there."""
+        """One distribution's entries for a chart, without the values-only peers, whose marks would cover others."""
         return self.timed[(self.timed.distribution == distribution) & (self.timed.role != "values_only")]
 
     def verdict(self) -> Prose:
@@ -48,15 +52,17 @@ class Speed:
         if usual.empty:
             return Prose(checked)
         peers = self.timed[self.timed.role == "peer"].contestant
-        leads = " and ".join(f"{_times(part.over_peer)} {order}" for order, part in contested(usual).groupby("order"))
-        pace = f"On {self.usual} data it runs at {_times(usual.over_torch)} the speed of torch.topk"
+        leads = " and ".join(
+            f"{_mean_factor(part.over_peer)} {order}" for order, part in contested(usual).groupby("order")
+        )
+        pace = f"On {self.usual} data it runs at {_mean_factor(usual.over_torch)} the speed of torch.topk"
         if peers.nunique() > 1:
             pace += f". Against whichever of {listed(peers)} is fastest in each case, its lead is {leads}"
             pace += "" if usual.contested.all() else ", leaving out what only torch takes"
         return Prose(
             checked,
-            f"{pace}. It takes {_times(usual.floors)} the time of reading the input once. These are geometric means "
-            f"over {_count(usual.workload.nunique(), 'workload')}.",
+            f"{pace}. It takes {_mean_factor(usual.floors)} the time of reading the input once. These are geometric "
+            f"means over {_count(usual.workload.nunique(), 'workload')}.",
             self._losses_in_words(),
         )
 
@@ -95,8 +101,8 @@ class Speed:
             return Prose("This run has no workload on two distributions, so it cannot say.")
         worst = others.loc[others.slowdown.idxmax()]
         return Prose(
-            f"On other values the engine takes {_times(others.slowdown)} its time on {self.usual} data, and more than "
-            f"twice that time in {(others.slowdown > 2).sum()} of {len(others)} cases. The worst is "
+            f"On other values the engine takes {_mean_factor(others.slowdown)} its time on {self.usual} data, and "
+            f"more than twice that time in {(others.slowdown > 2).sum()} of {len(others)} cases. The worst is "
             f"{worst.slowdown:.2f}x, on {_case(worst)}."
         )
 
@@ -107,9 +113,13 @@ class Speed:
         others = against(self.duels, "normal")
         slowdown = others[others.distribution == "logits"].slowdown
         return Prose(
-            f"On real logits the engine runs at {_times(real.over_torch)} the speed of torch.topk and "
-            f"{_times(real.over_peer)} that of the best peer."
-            + (f" It takes {_times(slowdown)} its time on normal data of the same shapes." if len(slowdown) else "")
+            f"On real logits the engine runs at {_mean_factor(real.over_torch)} the speed of torch.topk and "
+            f"{_mean_factor(real.over_peer)} that of the best peer."
+            + (
+                f" It takes {_mean_factor(slowdown)} its time on normal data of the same shapes."
+                if len(slowdown)
+                else ""
+            )
         )
 
     def losses(self, past_noise: bool = False) -> Table:
@@ -148,7 +158,7 @@ class Speed:
         )
 
     def contestants(self) -> Table:
-        """Each on the cases that it takes, so two rows compare only through their ratios to torch and the floor."""
+        """A row per contestant. Each covers only the cases that it takes, so the rows average different cases."""
         return Table(
             ["contestant", "what ran", "cases timed", "refused", "vs torch", "time / floor"],
             (
@@ -156,14 +166,15 @@ class Speed:
                     name,
                     listed(part.implementation[part.status == "ok"].str.replace(r"(: |, then).*", "", regex=True), "-"),
                     *((part.status == status).sum() for status in ("ok", "unsupported")),
-                    *(_times(ratios) for ratios in (part.over_torch, part.floors)),
+                    *(_mean_factor(ratios) for ratios in (part.over_torch, part.floors)),
                 ]
                 for name, part in self.entries.groupby("contestant", sort=False)
             ),
         )
 
     def _losses_in_words(self) -> str:
-        wider = f"; {RECORDED_NOISE_SHARE:.0%} against {recorded.NAME}" * (recorded.NAME in set(self.timed.contestant))
+        has_stand_in = recorded.NAME in set(self.timed.contestant)
+        wider = f"; {RECORDED_NOISE_SHARE:.0%} against {recorded.NAME}" if has_stand_in else ""
         noise = f"by more than noise ({NOISE_SHARE:.0%} and {NOISE_MICROSECONDS} µs{wider})"
         lost = self.duels[self.duels.lost].sort_values("over_peer")
         if lost.empty:
@@ -180,9 +191,9 @@ def _summary(title: str, groups: list[tuple[str, pd.DataFrame]]) -> Table:
         [title, "cases", "vs torch", "vs best peer, sorted", "vs best peer, unsorted", "worst", "time / floor"],
         (
             [
-                *(name, len(part), _times(part.over_torch)),
-                *(_times(contested(part[part.order == order]).over_peer) for order in ("sorted", "unsorted")),
-                *(_times(part.over_peer.nsmallest(1)), _times(part.floors)),
+                *(name, len(part), _mean_factor(part.over_torch)),
+                *(_mean_factor(contested(part[part.order == order]).over_peer) for order in ("sorted", "unsorted")),
+                *(_mean_factor(part.over_peer.nsmallest(1)), _mean_factor(part.floors)),
             ]
             for name, part in groups
             if len(part)
@@ -190,7 +201,7 @@ def _summary(title: str, groups: list[tuple[str, pd.DataFrame]]) -> Table:
     )
 
 
-def _times(ratios: pd.Series) -> str:
+def _mean_factor(ratios: pd.Series) -> str:
     mean = mean_ratio(ratios)
     return "-" if math.isnan(mean) else f"{mean:.2f}x" if mean < 10 else f"{mean:.1f}x"
 

@@ -1,0 +1,67 @@
+"""The loop that checks and then times, on the paths that only a GPU takes, and its judge on rows with lengths."""
+
+import math
+from unittest import mock
+
+import pytest
+import torch
+
+import topklab
+from tests.timing_support import EagerReplay, on_cpu
+from topklab.lab.bench import contestants, function, timing
+from topklab.lab.bench.loop import Entry, check_then_time
+from topklab.lab.bench.workloads import parse
+from topklab.lab.check.judge import Judge, Result
+from topklab.lab.studies import overhead, routing
+from topklab.lab.studies.overhead.recording import EagerTimes, Overhead
+from topklab.lab.studies.routing.recording import LayerTimes
+
+
+@pytest.mark.parametrize("kind", ["cold", "warm"])
+def test_bench_checks_a_graph_on_the_values_that_came_after_its_capture(kind):
+    workload, inputs = parse("2x9,k=3"), [torch.zeros(2, 9), torch.zeros(2, 9)]
+    on_zeros = torch.topk(inputs[0], 3)
+    functions = {"stale": lambda x, k: on_zeros, "writes": lambda x, k: torch.topk(x.neg_(), k), "right": torch.topk}
+    field = [contestants.own(name, fn) for name, fn in functions.items()]
+
+    def refill():
+        for x in inputs:
+            x.copy_(torch.arange(18.0).view(2, 9))
+
+    with on_cpu(), mock.patch.object(timing, "WarmReplay", lambda call, x: EagerReplay(call, [x])):
+        records = function._measure(kind, field, workload, "own", True, inputs, refill, samples=2)
+    assert [(r["contestant"], r["timing"], r["detail"], math.isnan(r["microseconds"])) for r in records] == [
+        ("stale", kind, "not the top k values in order", True),
+        ("writes", kind, "it wrote to x", True),
+        *[("right", kind, "", False)] * 2,
+    ]
+
+
+@pytest.mark.parametrize("error", [torch.AcceleratorError, torch.OutOfMemoryError])
+def test_a_lost_context_or_a_full_gpu_ends_the_loop(error):
+    timer = mock.Mock(**{"sample.side_effect": error("no")})
+    with pytest.raises(error):
+        check_then_time([Entry(timer, True, True)], Judge(torch.ones(1, 2), 1), budget_s=1)
+
+
+@pytest.mark.parametrize("largest", [True, False])
+def test_the_judge_allows_exactly_the_expected_empty_slots(largest):
+    x = torch.tensor([[math.nan, -math.inf, math.inf, 5, 7]])
+    values, indices = topklab.topk(x, 5, largest=largest, lengths=torch.tensor([3]))
+    judge = Judge(x, 5, largest=largest, expected=Result(values, indices))
+    assert judge.fault((values, indices), True, True) is None
+    assert judge.fault((values.flip(1), indices.flip(1)), False, True) is None
+    for sorted in (True, False):
+        for slot, index in ((0, -1), (4, 3), (4, -2)):
+            assert judge.fault((values, indices.index_fill(1, torch.tensor(slot), index)), sorted, True)
+        assert judge.fault((values.index_fill(1, torch.tensor(4), 0), indices), sorted, True)
+
+
+def test_the_overhead_and_routing_tables_put_each_time_in_its_place():
+    table = overhead.markdown([Overhead((1, 9, 2), EagerTimes(1, 2, 3), EagerTimes(4, 5, 6), 0.7, 0.008)])
+    assert "| Wall time per call, back to back | 2.0 us (torch.topk: 5.0) |" in table
+    assert table.endswith("| First call, compiling | 0.700 s |\n| First call, from the disk cache | 0.008 s |")
+    ones = LayerTimes(*[1] * len(LayerTimes._fields))
+    table = routing.markdown((ones._replace(route=2, eager=10), ones._replace(few_rows_eager=7)))
+    assert "| Eager reference | 10.0 (5x) | 1.0 (1x) |" in table
+    assert "| 64 rows: `route` / eager | 1.0 / 1.0 | 1.0 / 7.0 |" in table
