@@ -15,7 +15,7 @@ from topklab.core.keys import dtype_name, ordered_keys
 from topklab.kernels.atomic.plan import AtomicPlan
 from topklab.kernels.atomic.records import BlockSlots, GlobalSlots
 from topklab.kernels.atomic.variants import ATOMIC
-from topklab.kernels.variant import Tensors
+from topklab.kernels.layout import Tensors
 
 ONE_PASS = AtomicPlan(threads=64, blocks=3, vector=4, loads=2, packed=True)
 TWO_PASSES = AtomicPlan(threads=32, blocks=5, vector=2, loads=2, packed=False)
@@ -56,7 +56,7 @@ def test_emulated_kernels_and_their_trace(dtype, plan):
     model = topklab.trace(x, 5, variant="atomic", plan=plan)
     out = torch.zeros_like(model.values), torch.zeros_like(model.indices)
     with emulated():
-        steps = ATOMIC.trace(model.problem, plan, Tensors(x, *out, None))
+        steps = ATOMIC.trace(model.problem, plan, Tensors(x, None, *out))
     assert_topk(out, x, 5)
     assert tuple(steps) == model.steps
     for step in steps:
@@ -111,7 +111,7 @@ def test_plans():
         plan = ATOMIC.plan(problem, H100)
         assert (
             not plan.packed
-            and "packed" in ATOMIC.objection(problem, dataclasses.replace(plan, packed=True), H100).reason
+            and "packed" in ATOMIC.validate(problem, dataclasses.replace(plan, packed=True), H100).reason
         )
     assert ATOMIC.plan(problem_of(1, 2**28, 8), L4).blocks % L4.sms == 0
     assert [ATOMIC.plan(problem_of(rows, 1001, 8), H100).vector for rows in (1, 2)] == [4, 1]

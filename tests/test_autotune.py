@@ -294,7 +294,7 @@ def test_autotune_on_the_gpu():
     forget_plans()
     with pytest.MonkeyPatch.context() as patch:
         looped, prepared = registry()["looped"], []
-        spy = dataclasses.replace(looped, prepare=lambda *given: prepared.append(given[1]) or looped.prepare(*given))
+        spy = dataclasses.replace(looped, program=lambda *given: prepared.append(given[1]) or looped.program(*given))
         patch.setitem(registry(), "looped", spy)
         assert_topk(topklab.topk(x, 5), x, 5)
     assert prepared == [PLAN]

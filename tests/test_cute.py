@@ -19,7 +19,7 @@ from topklab.core.errors import MissingExtraError
 from topklab.core.integers import next_power_of_two
 from topklab.core.keys import ordered_keys
 from topklab.kernels.cute import network
-from topklab.kernels.cute.launch import SIGNATURE
+from topklab.kernels.cute.launch import call_fields
 from topklab.kernels.cute.plan import (
     SLOTS,
     TILES,
@@ -33,6 +33,7 @@ from topklab.kernels.cute.plan import (
 from topklab.kernels.cute.records import BitonicStage, Gather, Load, RadixPass
 from topklab.kernels.variant import Refusal
 from topklab.runtime.cache import compiled
+from topklab.runtime.parameters import signature_of
 
 RADIXES = ("radix", "radix_deterministic")
 NAMES = ("register", *RADIXES)
@@ -127,7 +128,8 @@ def test_every_plan_names_a_listed_kernel(name):
 @pytest.mark.parametrize("source", [register_source(8, False), radix_source(4, 1, False, False)], ids=lambda s: s.label)
 def test_the_compiler_keeps_every_parameter(source):
     cubin = compiled(source, "sm_90")
-    assert struct.pack("<BBH", 3, 0x19, struct.calcsize(SIGNATURE)) in cubin.code  # EIATTR_CBANK_PARAM_SIZE
+    signature = signature_of(tuple(call_fields(problem_of(4, 256, 8), 0).values()))
+    assert struct.pack("<BBH", 3, 0x19, struct.calcsize(signature)) in cubin.code  # EIATTR_CBANK_PARAM_SIZE
     assert 16 <= cubin.registers <= 64 and cubin.spill_bytes == 0
 
 

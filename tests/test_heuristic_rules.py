@@ -212,4 +212,4 @@ def test_every_listed_plan_holds_k_and_can_run(lister):
         problem = problem_of(rows, n, min(k, n), dim)
         for options in (Options(), Options(max_autotune=True, whole_row=True), Options(rows_per_program=64)):
             for found in lister(problem, L4, options):
-                assert found.r_block >= problem.k and plan.objection(problem, found) is None, (problem, found)
+                assert found.r_block >= problem.k and plan.validate(problem, found) is None, (problem, found)

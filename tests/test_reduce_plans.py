@@ -13,7 +13,7 @@ from topklab.kernels.reduce import launch, limits
 from topklab.kernels.reduce.blueprint import ROUTINES, TOP_K, Instruction, ReducePlan
 from topklab.kernels.reduce.plan import launches, plan
 from topklab.kernels.reduce.records import Merge, ThreadSlots
-from topklab.ops.extremes.function import plan_reduce
+from topklab.ops.extremes.reduce import plan_reduce
 
 
 def planned(shape, k, dim=-1, dtype=torch.float32, variant="cube", instruction="largest", **rules):
@@ -161,7 +161,7 @@ def test_emulated_forced_reduce_plans(case):
     def run(model, x, _, lengths):
         outputs = torch.empty_like(model.values), torch.empty_like(model.indices)
         with emulated():
-            return launch.trace(TOP_K, model.problem, model.plan, launch.Tensors(x, *outputs, lengths)), *outputs
+            return launch.trace(TOP_K, model.problem, model.plan, launch.Tensors(x, lengths, *outputs)), *outputs
 
     check_forced(case, run)
 

@@ -10,16 +10,9 @@ from tests.emulator import emulated
 from tests.inputs import KINDS, make
 from tests.oracle import expected_indices
 from topklab.core.keys import DTYPES, bits_of, dtype_name
-from topklab.ops.extremes import function as reductions
-from topklab.ops.extremes.function import plan_reduce, reduce
+from topklab.ops.extremes.reduce import plan_reduce, reduce
 
 NAMES = ("max", "min")
-
-
-@pytest.fixture(autouse=True)
-def no_runner_outlives_its_test():
-    yield
-    reductions._prepare.cache_clear()
 
 
 def same_bits(ours, theirs):

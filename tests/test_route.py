@@ -11,9 +11,11 @@ import topklab
 from tests.inputs import make
 from tests.routing_reference import bitmatrix_of, reference
 from tests.triton_support import compiled_for, interpreted
+from topklab.calls import eager
+from topklab.calls.cache import forget_plans
 from topklab.kernels.variant import Refusal
-from topklab.ops.route import eager as route_eager
-from topklab.ops.route.layer import SCORES, Router
+from topklab.ops.route import operator as route_operator
+from topklab.ops.route.layer import SCORES, Batch, Router, Routing
 from topklab.ops.route.tiles import launch as route_launch
 from topklab.ops.route.tiles.plan import plan_route
 
@@ -39,16 +41,24 @@ ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("gpu", "gpu_tri
 
 
 @contextmanager
+def planned_with(module, **patches):
+    """A call that was planned under a patch must not be remembered outside it, nor the other way round."""
+    forget_plans()
+    try:
+        with mock.patch.multiple(module, **patches):
+            yield
+    finally:
+        forget_plans()
+
+
 def kernels_for_cpu_tensors():
-    with mock.patch.object(route_eager, "_runs_kernels", lambda logits: True):
-        yield
+    uses_twin = eager.uses_twin
+    return planned_with(eager, uses_twin=lambda op, *call: not op.name.startswith("route") and uses_twin(op, *call))
 
 
-@contextmanager
 def without_teams():
     """Triton's forward kernel takes every layer, and not only those that the team kernel refuses."""
-    with mock.patch.multiple(route_eager, plan_teams=lambda *_: Refusal("a test"), _plan=route_eager._plan.__wrapped__):
-        yield
+    return planned_with(route_operator, plan_teams=lambda *_: Refusal("a test"))
 
 
 @pytest.fixture(params=["twin", "interpreter", "emulator", *ON_GPU])
@@ -156,8 +166,9 @@ def test_route_kernel_leaves_later_rows_and_clears_the_counts(where):
     router = Router(128, k, x.dtype)
     shapes = {(40, k): x.dtype}, {(40, k): torch.int64}, {(4, 80): torch.int32}, {(128,): torch.int32}
     weights, indices, words, counts = (x.new_full(s, -7, dtype=dtype) for each in shapes for s, dtype in each.items())
-    out = route_launch.Routing(weights, indices, words.T[::2], counts)
-    route_launch.forward(router, plan_route(router), route_launch.Batch(x, n_rows=torch.tensor(35).to(where)), out)
+    out = Routing(weights, indices, words.T[::2], counts)
+    n_rows = torch.tensor(35).to(where)
+    route_launch.forward(router, plan_route(router), Batch(x, n_rows=n_rows)).run(x, None, None, n_rows, *out)
     assert torch.equal(out.bitmatrix[:35].cpu(), bitmatrix_of(reference(x[:35], k)[1], 128)) and counts.sum() == 35 * k
     assert all((t == -7).all() for t in (weights[35:], indices[35:], out.bitmatrix[35:], words.T[1::2]))
 

@@ -11,11 +11,11 @@ import topklab
 from tests.emulator import emulated
 from tests.inputs import KINDS, make
 from tests.routing_reference import bitmatrix_of, reference
-from tests.test_route import DEEPSEEK, assert_routes, kernels_for_cpu_tensors
+from tests.test_route import DEEPSEEK, assert_routes, kernels_for_cpu_tensors, planned_with
+from topklab.calls import eager
 from topklab.core.device import A100, H100
 from topklab.core.keys import bits_of
 from topklab.kernels.variant import Refusal
-from topklab.ops.route import eager as route_eager
 from topklab.ops.route.layer import Batch, Router, Routing
 from topklab.ops.route.teams import launch
 from topklab.ops.route.teams.plan import TeamPlan, plan_teams
@@ -36,15 +36,14 @@ EXACT = {
 
 
 @pytest.fixture(params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
-def where(request, monkeypatch):
+def where(request):
     """Planned for a GPU of one SM, so that blocks loop even over a small batch."""
-    monkeypatch.setattr(route_eager, "device_of", lambda _: ONE_SM)
-    monkeypatch.setattr(route_eager, "_plan", route_eager._plan.__wrapped__)
-    if request.param == "gpu":
-        yield "cuda"
-    else:
-        with emulated(), kernels_for_cpu_tensors():
-            yield "cpu"
+    with planned_with(eager, device_of=lambda _: ONE_SM):
+        if request.param == "gpu":
+            yield "cuda"
+        else:
+            with emulated(), kernels_for_cpu_tensors():
+                yield "cpu"
 
 
 @pytest.mark.parametrize("name", EXACT)
@@ -77,7 +76,8 @@ def test_teams_leave_later_rows_and_clear_the_counts(where, on_device):
     shapes = ((140, 8), x.dtype), ((140, 8), torch.int64), ((140, 8), torch.int32), ((256,), torch.int32)
     out = Routing(*(x.new_full(shape, -7, dtype=dtype) for shape, dtype in shapes))
     n_rows = torch.tensor(109, dtype=torch.int32, device=where) if on_device else 109
-    launch.forward(router, plan_teams(router, ONE_SM), Batch(x, bias, n_rows=n_rows), out)
+    program = launch.forward(router, plan_teams(router, ONE_SM), Batch(x, bias, n_rows=n_rows), counts=True)
+    program.run(x, bias, None, n_rows if on_device else None, *out)
     assert torch.equal(out.indices[:109], reference(x[:109], 8, **DEEPSEEK | {"bias": bias})[1])
     assert out.counts.sum() == 109 * 8 and all((t[109:] == -7).all() for t in out[:3])
 

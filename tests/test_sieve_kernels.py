@@ -10,10 +10,10 @@ from tests.emulator import emulated
 from tests.inputs import KINDS, make
 from tests.oracle import assert_topk, check
 from topklab.core.problem import describe
+from topklab.kernels.layout import Tensors
 from topklab.kernels.sieve.records import Survivors
 from topklab.kernels.sieve.shapes import Buckets, Columns, LargeK, LongRows, ShortRows, Sieve, held_each
 from topklab.kernels.sieve.variants import SIEVE
-from topklab.kernels.variant import Tensors
 from topklab.runtime.devices import device_of
 
 F32, BF16, F16, F64, U8 = torch.float32, torch.bfloat16, torch.float16, torch.float64, torch.uint8
@@ -87,7 +87,7 @@ def test_kernel_trace_equals_the_models(where, name):
         model = topklab.trace(x.cpu(), k, dim, largest, plan=plan, lengths=None if given is None else given.cpu())
         assert_topk((model.values, model.indices), x.cpu(), k, dim, largest, lengths=given)
         problem = describe(x, k, dim, largest, lengths_dtype=None if given is None else given.dtype)
-        tensors = Tensors(x, model.values.to(where, copy=True), torch.zeros_like(model.indices, device=where), given)
+        tensors = Tensors(x, given, model.values.to(where, copy=True), torch.zeros_like(model.indices, device=where))
         assert SIEVE.trace(problem, plan, tensors) == list(model.steps)
 
 

@@ -40,9 +40,9 @@ def problems(draw):
 @given(problem=problems())
 def test_every_problem_has_a_plan_that_the_gpu_can_run_within_the_scratch_limit(gpu, problem):
     plan = SIEVE.plan(problem, gpu)
-    assert SIEVE.objection(problem, plan, gpu) is None
-    stages, buffers = program(problem, plan, False)
-    assert sum(buffers) < 0.05 * problem.input_bytes + 8 * problem.output_bytes + 2**21 - 4096
+    assert SIEVE.validate(problem, plan, gpu) is None
+    stages, scratch_bytes, _ = program(problem, plan, False)
+    assert scratch_bytes < 0.05 * problem.input_bytes + 8 * problem.output_bytes + 2**21 - 4096
     assert all(0 < stage.grid < 2**31 and stage.shared_bytes <= gpu.shared_per_block for stage in stages)
     assert gpu.has_clusters or all(stage.cluster == 1 for stage in stages)
 

@@ -13,9 +13,10 @@ from tests.routing_reference import reference
 from tests.test_route import assert_close, kernels_for_cpu_tensors, layer
 from tests.test_torch_topk import compiled
 from tests.triton_support import compiled_for
-from topklab.ops.route import operator as route_op
+from topklab.calls import paths
 from topklab.ops.route.teams import launch
 from topklab.runtime.cache import compiled as compiled_cubin
+from topklab.runtime.program import Program, PythonStage
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script:DeprecationWarning")
 
@@ -35,9 +36,9 @@ def test_opcheck(device, name):
     x, k, options = layer(name, device)
     bias, layer_options = options.get("bias"), ("sigmoid", 8, 4, True) if options else ("topk_softmax", 1, 1, False)
     call = (bias, None, None, None, 2.5, k, *layer_options)
-    torch.library.opcheck(route_op.ROUTE, (x.clone().requires_grad_(), *call, bias is not None))
-    weights, indices, *_ = route_op.ROUTE(x, *call, False)
-    torch.library.opcheck(route_op.ROUTE_BACKWARD, (weights, indices, x, *call))
+    torch.library.opcheck(torch.ops.topklab.route, (x.clone().requires_grad_(), *call, bias is not None))
+    weights, indices, *_ = torch.ops.topklab.route(x, *call, False)
+    torch.library.opcheck(torch.ops.topklab.route_backward, (weights, indices, x, *call))
 
 
 def test_symbolic_rows_experts_and_k_compile_once(device):
@@ -80,7 +81,9 @@ def test_the_operator_runs_the_kernels_in_both_passes():
     x, k, options = layer("mixtral", "cpu")
     x.requires_grad_()
     function = compiled(lambda x: topklab.route(x, k, **options), "cpu")
-    with compiled_for(90) as kernels, kernels_for_cpu_tensors(), mock.patch.object(launch, "forward") as forward:
+    forward = mock.Mock()
+    program = mock.patch.object(launch, "forward", return_value=Program([PythonStage(forward)]))
+    with compiled_for(90) as kernels, kernels_for_cpu_tensors(), program:
         function(x).weights.sum().backward()
     assert forward.call_count == 1 and [kernel.name for kernel in kernels] == ["route_backward"]
 
@@ -105,7 +108,7 @@ def test_meta_tensors():
 
 
 def test_a_plain_call_skips_the_operator(device, monkeypatch):
-    monkeypatch.setattr(route_op, "ROUTE", None)
+    monkeypatch.setattr(paths, "TORCH_OPERATORS", None)
     x, k, options = layer("deepseek_v3", device)
     assert torch.equal(topklab.route(x, k, counts=True, **options).indices, reference(x, k, **options)[1])
 

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 import topklab
 from tests.inputs import make
 from tests.oracle import assert_topk
-from topklab.ops.topk import function as topk_module
+from topklab.calls import paths
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.(script|trace):DeprecationWarning")
 
@@ -249,7 +249,7 @@ def test_autocast_and_inference_mode_change_nothing(device):
 
 
 def test_a_plain_call_skips_the_operator(device, monkeypatch):
-    monkeypatch.setattr(topk_module, "TOPK", None)
+    monkeypatch.setattr(paths, "TORCH_OPERATORS", None)
     x = make("normal", (3, 40)).to(device)
     for given in (x, torch.nn.Parameter(x)):
         assert_topk(topklab.topk(given, 5, lengths=torch.full((3,), 40, device=device)), x, 5)
@@ -261,4 +261,4 @@ def test_neither_import_nor_a_plain_call_loads_the_compiler():
         "topklab.route(torch.ones(2, 8), 2); print(*sys.modules)"
     )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "topklab" in loaded and not {"torch._dynamo", "torch._inductor", "sympy"} & set(loaded)
+    assert "topklab" in loaded and not {"torch._dynamo", "torch._inductor", "sympy", "topklab.lab"} & set(loaded)

@@ -15,7 +15,7 @@ from typing import Any
 # A module that was split has several successors. A package that is gone has none, and only leads to its modules.
 MOVED: dict[str, tuple[str, ...]] = {
     "topklab.api": (),
-    "topklab.api.reductions": ("topklab.ops.extremes.function",),
+    "topklab.api.reductions": ("topklab.ops.extremes.function", "topklab.ops.extremes.reduce"),
     "topklab.api.register": ("topklab.ops.topk.register",),
     "topklab.charts.sweeps": ("topklab.charts.datacenter", "topklab.charts.landscape", "topklab.charts.heuristics"),
     "topklab.kernels.routing": (),

@@ -5,9 +5,10 @@ import math
 import torch
 import torch.distributed as dist
 
-from topklab.calls import arguments, gradient
+from topklab.calls import arguments, derivatives
 from topklab.core.keys import bits_of, worst_value
 from topklab.ops.topk.function import topk as local_topk
+from topklab.ops.topk.operator import TOPK, TopKRequest
 
 __all__ = ["topk"]
 
@@ -23,7 +24,9 @@ def topk(
 
     The backward pass does not communicate: a shard gets the gradient of its own winners, from its own rank's loss.
     """
-    k, dim = arguments.check_types(shard, k, dim, largest, True, torch.int64)
+    arguments.check_input(shard)
+    k, dim = arguments.as_int("k", k), arguments.as_dim(shard, dim)
+    largest = arguments.as_bool("largest", largest)
     if shard.ndim == 0:
         raise ValueError("a shard needs at least one dimension")
     if k < 0:
@@ -39,7 +42,7 @@ def topk(
     starts = sizes.cumsum(0) - sizes
     indices = indices + starts.view(-1, *[1] * shard.ndim)
     values, indices = _best_of(values, indices, sizes, dim, largest)
-    if gradient.is_recorded(shard):
+    if derivatives.is_recorded(shard):
         values = _with_gradient(shard, dim, values, indices - starts[rank])
     return torch.return_types.topk((values, indices))
 
@@ -85,4 +88,6 @@ def _with_gradient(shard: torch.Tensor, dim: int, values: torch.Tensor, own_indi
     n = shard.shape[dim]
     own_indices = own_indices.where((own_indices >= 0) & (own_indices < n), -1)
     source = shard if n else shard.sum(dim, keepdim=True)  # the backward pass needs a place to add its zeros to
-    return gradient.join(source, dim, (values, own_indices), True)[0]
+    # Having lengths is what tells the operator that index -1 marks a slot without a source.
+    inputs = (source, own_indices)
+    return derivatives.join(TOPK, TopKRequest(values.shape[dim], dim), inputs, (values, own_indices))[0]

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+from topklab.calls import eager
 from topklab.calls.cache import forget_plans
 from topklab.core.files import replacing
-from topklab.ops.topk import runners
 from topklab.runtime import driver
 from topklab.runtime.cache import cache_dir
 from topklab.runtime.nvrtc import INCLUDE_DIR
@@ -65,9 +65,7 @@ def emulated():
     forget_plans()
     with (
         mock.patch.object(driver, "bind", _bind),
-        mock.patch.object(
-            runners, "runner_of", lambda problem, choice, _: choice.variant.prepare(problem, choice.plan)
-        ),
+        mock.patch.object(eager, "program_for", lambda planned, x: planned.program),
     ):
         try:
             yield

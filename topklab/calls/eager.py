@@ -1,143 +1,124 @@
-"""Running topk on tensors that have memory. Plain eager calls come straight here, and the operator ends here."""
+"""Running an operator on tensors that have memory. A plain eager call comes straight here, and all others end here."""
 
-import functools
-import math
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 
-from topklab.calls import arguments
-from topklab.core.problem import VECTOR_BYTES, address
-from topklab.dispatch.registry import lookup
-from topklab.kernels.one_launch import OneLaunch
-from topklab.kernels.variant import Runner, Tensors
-from topklab.ops.topk import runners
-
-Pair = tuple[torch.Tensor, torch.Tensor]
+from topklab.calls import arguments, out_tensors
+from topklab.calls.cache import CALLS, remember
+from topklab.calls.operator import Inputs, Operator, Output, Outputs, Planned
+from topklab.core.device import Device
+from topklab.core.errors import LaunchError
+from topklab.core.problem import VECTOR_BYTES
+from topklab.core.torch_private import allocator, current_gpu, storage_address, wants_deterministic_algorithms
+from topklab.runtime.devices import device_of
+from topklab.runtime.program import Program, Runner, addresses_of
 
 
 class _Call(NamedTuple):
-    shape: tuple[int, ...]  # of the outputs
-    new_output: Callable[[torch.dtype], torch.Tensor]
-    run: Runner
+    """All that the calls of one kind share."""
+
+    outputs: tuple[Output | None, ...]
+    allocators: tuple[Callable[[], torch.Tensor] | None, ...]
+    runner: Runner | None = None  # None if the twin runs, or the inputs must be converted first.
+    converts_inputs: bool = False
+    device: Device | None = None  # What it was planned for.
 
 
-# Checking and planning take far longer than a launch, so they are done once per kind of call.
-_calls: dict[tuple[Any, ...], _Call] = {}
-_MOST_CALLS = 8192
-
-
-def select(
-    x: torch.Tensor,
-    k: int,
-    dim: int,
-    largest: bool,
-    sorted: bool,
-    lengths: torch.Tensor | None,
-    index_dtype: torch.dtype,
-    variant: str | None,
-    plan: Any = None,
-    out: Pair | None = None,
-) -> Pair:
-    """topk without derivatives, of a dense tensor. The types of k, dim, largest and sorted are checked already."""
-    gpu = x.get_device()
-    if gpu >= 0 and gpu != torch._C._cuda_getDevice():
+def run(operator: Operator[Any], request: Any, inputs: Inputs, out: Outputs | None = None) -> Outputs:
+    """The results, without derivatives. The host's time per call is spent here, so this calls few helpers."""
+    gpu = inputs[0].get_device()
+    if gpu >= 0 and gpu != current_gpu():
         with torch.cuda.device(gpu):
-            return select(x, k, dim, largest, sorted, lengths, index_dtype, variant, plan, out)
-    lengths_dtype = None
-    if lengths is not None:
-        lengths = arguments.as_lengths(lengths, x, arguments.as_dim(x, dim))
-        lengths_dtype = lengths.dtype
-    sorted = sorted or torch._C._get_deterministic_algorithms()  # the sorted order is a repeatable one
-    dtype, first, options = x.dtype, address(x), (k, dim, largest, sorted, index_dtype, lengths_dtype, variant, plan)
-    kind = (x.shape, x.stride(), dtype, gpu, first % VECTOR_BYTES, options)
-    call = _calls.get(kind)
-    if call is None:
-        if len(_calls) >= _MOST_CALLS:
-            _calls.clear()
-        call = _calls[kind] = _plan_call(x, *options)
-    if out is not None:
-        return _run_into(out, call, x, lengths)
-    _, new_output, run = call
-    values, indices = new_output(dtype), new_output(index_dtype)
-    if type(run) is OneLaunch and lengths is None:
-        run.start(first, values.data_ptr(), indices.data_ptr(), 0)
-    else:
-        run(Tensors(x, values, indices, lengths))
-    return values, indices
+            return run(operator, request, inputs, out)
+    if wants_deterministic_algorithms():
+        request = operator.repeatable(request)
 
-
-def forget_plans() -> None:
-    """Make every later call plan anew."""
-    _calls.clear()
-
-
-def store(target: torch.Tensor, result: torch.Tensor) -> None:
-    """Copy a result into its `out=` tensor, resized as torch would."""
-    if target.shape != result.shape:
-        if target.numel():
-            warnings.warn(
-                f"an output of shape {tuple(target.shape)} was resized to {tuple(result.shape)}", stacklevel=2
-            )
-        target.resize_(result.shape)
-    target.copy_(result)
-
-
-def _plan_call(
-    x: torch.Tensor,
-    k: int,
-    dim: int,
-    largest: bool,
-    sorted: bool,
-    index_dtype: torch.dtype,
-    lengths_dtype: torch.dtype | None,
-    variant: str | None,
-    plan: Any,
-) -> _Call:
-    k, dim = arguments.check_call(x, k, dim, largest, sorted, index_dtype)
-    arguments.check_device(x)
-    if variant is not None:
-        lookup(variant)
-    shape = tuple(k if d == dim else size for d, size in enumerate(x.shape))
-    new_output = _allocator(shape, x.is_cuda)
-    if 0 in shape:
-        return _Call(shape, new_output, lambda tensors: None)
-    if x.ndim == 0:  # as in torch, a 0-dim result holds the element even for k=0
-        x, k = x.view(1), 1
-    run = runners.prepare(x, k, dim, largest, sorted, index_dtype, lengths_dtype, variant, plan)
-    return _Call(shape, new_output, run)
-
-
-def _allocator(shape: tuple[int, ...], on_gpu: bool) -> Callable[[torch.dtype], torch.Tensor]:
-    """Dense tensors, on the current GPU or the CPU. Inductor's entry to the allocator skips the dispatcher."""
-    entries: Any = torch._C._dynamo.guards
-    strides = tuple(math.prod(max(size, 1) for size in shape[d + 1 :]) for d in range(len(shape)))
-    return functools.partial(entries._empty_strided_cuda if on_gpu else entries._empty_strided_cpu, shape, strides)
-
-
-def _run_into(out: Pair, call: _Call, x: torch.Tensor, lengths: torch.Tensor | None) -> Pair:
-    """Kernels write straight into an output that is dense, aligned and apart from the inputs; else it gets a copy."""
-    inputs = [_span(t) for t in (x, lengths) if t is not None]
-    values, indices = (t if _is_ready(t, call.shape, inputs) else call.new_output(t.dtype) for t in out)
-    call.run(Tensors(x, values, indices, lengths))
-    for target, result in zip(out, (values, indices), strict=True):
-        if target is result:
-            torch.autograd.graph.increment_version(target)
+    kind: tuple[Any, ...] = (operator, request)
+    addresses = []
+    for tensor in inputs:
+        if tensor is None:
+            addresses.append(0)
+            kind += (None,)
         else:
-            store(target, result)
-    return out[0], out[1]
+            storage = storage_address(tensor)
+            if not storage:
+                arguments.check_has_memory(tensor)
+            address = storage + tensor.storage_offset() * tensor.itemsize
+            addresses.append(address)
+            kind += (tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device(), address % VECTOR_BYTES)
+    call = CALLS.get(kind)
+    if call is None:
+        call = _prepare(operator, request, inputs)
+        remember(kind, call)
+
+    if call.runner is None:
+        return _run_without_program(call, operator, request, inputs, out)
+    if out is None:
+        results: Outputs = ()
+        for allocate in call.allocators:
+            result = allocate and allocate()
+            results += (result,)
+            addresses.append(0 if result is None else result.data_ptr())
+    else:
+        out_tensors.check(operator, out, call.outputs, inputs[0])
+        results = out_tensors.direct_or_new(out, call.outputs, call.allocators, inputs)
+        addresses += addresses_of(results)
+    try:
+        call.runner(inputs + results, addresses)
+    except LaunchError:
+        # A plan that was made for the whole GPU may have larger clusters than a green context can run.
+        if device_of(inputs[0].device) == call.device:
+            raise
+        CALLS.pop(kind, None)
+        return run(operator, request, inputs, out)
+    return results if out is None else out_tensors.store(out, results)
 
 
-def _is_ready(target: torch.Tensor, shape: tuple[int, ...], inputs: list[range]) -> bool:
-    if target.shape != shape or not target.is_contiguous() or target.is_neg():
-        return False
-    start = target.data_ptr()  # which also gives a copy-on-write tensor its own memory
-    stop = start + target.nbytes
-    return start % VECTOR_BYTES == 0 and all(stop <= span.start or span.stop <= start for span in inputs)
+def _prepare(operator: Operator[Any], request: Any, inputs: Inputs) -> _Call:
+    x = inputs[0]
+    outputs = operator.outputs(request, inputs)
+    arguments.check_device(x)
+    call = _Call(outputs, tuple(output and allocator(output.shape, output.dtype, x.is_cuda) for output in outputs))
+    if is_empty(outputs):
+        return call._replace(runner=Program([]).load())
+    if uses_twin(operator, request, x):
+        return call
+    if any(given is not readable for given, readable in zip(inputs, operator.readable(request, inputs), strict=True)):
+        return call._replace(converts_inputs=True)
+    device = device_of(x.device)
+    planned = operator.plan(request, inputs, device)
+    program = program_for(planned, x)
+    if program is None:
+        return call
+    runner = planned.pieces.around(program.load()) if planned.pieces else program.load()
+    return call._replace(runner=runner, device=device)
 
 
-def _span(t: torch.Tensor) -> range:
-    """From t's first byte to the end of its storage. Tensors made from arrays can overlap without sharing a storage."""
-    return range(start := address(t), start + t.untyped_storage().nbytes() - t.storage_offset() * t.itemsize)
+def is_empty(outputs: tuple[Output | None, ...]) -> bool:
+    return all(output is None or 0 in output.shape for output in outputs)
+
+
+def uses_twin(operator: Operator[Any], request: Any, x: torch.Tensor) -> bool:
+    return x.is_cpu and not operator.uses_model(request)
+
+
+def program_for(planned: Planned, x: torch.Tensor) -> Program | None:
+    return planned.program if x.is_cuda else planned.model
+
+
+def _run_without_program(
+    call: _Call, operator: Operator[Any], request: Any, inputs: Inputs, out: Outputs | None
+) -> Outputs:
+    if call.converts_inputs:
+        return run(operator, request, operator.readable(request, inputs), out)
+    if out is not None:
+        out_tensors.check(operator, out, call.outputs, inputs[0])
+    if inputs[0].requires_grad:
+        # A twin may return views, and autograd would forbid changing those in place once they are joined to x.
+        results = operator.twin(request, (inputs[0].detach(), *inputs[1:]))
+        results = tuple(result if result is None else result.detach() for result in results)
+    else:
+        results = operator.twin(request, inputs)
+    return results if out is None else out_tensors.store(out, results)

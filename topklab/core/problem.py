@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 
+from topklab.core.keys import dtype_name
 from topklab.core.torch_private import storage_address
 
 VECTOR_BYTES = 16  # the widest load, and so the most alignment that matters
@@ -47,6 +48,21 @@ class Problem:
     @property
     def ragged(self) -> bool:
         return self.lengths_dtype is not None
+
+    @property
+    def options(self) -> list[str]:
+        """The arguments of `topk` that differ from their defaults. A variant must declare each one that it supports."""
+        used = {
+            "largest=False": not self.largest,
+            "sorted=False": not self.sorted,
+            "lengths": self.ragged,
+            "index_dtype": self.index_dtype != torch.int64,
+        }
+        return [name for name in used if used[name]]
+
+    @property
+    def summary(self) -> str:
+        return f"top {self.k} of {self.rows} x {self.n} {dtype_name(self.dtype)}"
 
     @property
     def input_bytes(self) -> int:

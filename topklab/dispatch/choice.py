@@ -23,6 +23,8 @@ class Choice(NamedTuple):
 def plan_or_refusal(variant: Variant, problem: Problem, device: Device) -> Any:
     if problem.dtype not in variant.dtypes:
         return Refusal(f"it takes {', '.join(map(dtype_name, variant.dtypes))}, not {dtype_name(problem.dtype)}")
+    if unsupported := [option for option in problem.options if option not in variant.options]:
+        return Refusal(f"it does not support {' or '.join(unsupported)}")
     return variant.plan(problem, device)
 
 
@@ -31,8 +33,22 @@ def candidates_of(variant: Variant, problem: Problem, device: Device) -> list[An
     own = plan_or_refusal(variant, problem, device)
     if isinstance(own, Refusal):
         return []
-    more = (plan for plan in variant.candidates(problem, device) if not variant.objection(problem, plan, device))
+    more = (plan for plan in variant.candidates(problem, device) if not variant.validate(problem, plan, device))
     return list(dict.fromkeys((own, *more)))
+
+
+def checked_plan(variant: Variant, problem: Problem, device: Device, plan: Any = None) -> Any:
+    """The caller's plan if there is one, and else the variant's own. Raises UnsupportedError if it cannot run."""
+    if device.vendor != "cuda" or device.capability < (8, 0):
+        raise UnsupportedError(f"topklab needs an NVIDIA GPU of compute capability 8.0 or later, not {device.name}")
+    own = plan_or_refusal(variant, problem, device)
+    if isinstance(own, Refusal):
+        raise UnsupportedError(f"variant {variant.name!r} cannot take this input: {own.reason}")
+    if plan is None:
+        return own
+    if refusal := variant.validate(problem, plan, device):
+        raise UnsupportedError(f"variant {variant.name!r} cannot run this plan: {refusal.reason}")
+    return plan
 
 
 def choose(problem: Problem, device: Device, name: str | None = None, plan: Any = None) -> Choice:
@@ -40,16 +56,10 @@ def choose(problem: Problem, device: Device, name: str | None = None, plan: Any 
 
     What the caller named never falls back: if it cannot run, this raises UnsupportedError.
     """
-    if device.vendor != "cuda" or device.capability < (8, 0):
-        raise UnsupportedError(f"topklab needs an NVIDIA GPU of compute capability 8.0 or later, not {device.name}")
     variant = DEFAULT if name is None else lookup(name)
-    own = plan_or_refusal(variant, problem, device)
-    if isinstance(own, Refusal):
-        raise UnsupportedError(f"variant {variant.name!r} cannot take this input: {own.reason}")
     if plan is not None:
-        if refusal := variant.objection(problem, plan, device):
-            raise UnsupportedError(f"variant {variant.name!r} cannot run this plan: {refusal.reason}")
-        return Choice(variant, plan, "planned by the caller")
+        return Choice(variant, checked_plan(variant, problem, device, plan), "planned by the caller")
+    own = checked_plan(variant, problem, device)
     reason = "the default engine" if name is None else "named by the caller"
     winner = next((found for found in tunings.winners_for(problem, device) if name in (None, found.variant)), None)
     if winner is None:
@@ -60,6 +70,28 @@ def choose(problem: Problem, device: Device, name: str | None = None, plan: Any 
     measured = f"at {winner.microseconds:.1f} us"
     reason = f"the autotuner's choice, {measured}" if name is None else f"{reason}, with its plan tuned {measured}"
     return Choice(lookup(winner.variant), tuned, reason)
+
+
+def all_candidates(problem: Problem, device: Device) -> dict[str, list[Any]]:
+    """The plans worth timing, for each variant that takes the problem."""
+    listed = {name: candidates_of(variant, problem, device) for name, variant in registry().items()}
+    return {name: plans for name, plans in listed.items() if plans}
+
+
+def why_not_others(problem: Problem, device: Device, chosen: str, reason: str) -> dict[str, str]:
+    """For each variant but the chosen one, why it does not run."""
+    microseconds = {winner.variant: winner.microseconds for winner in tunings.winners_for(problem, device)}
+
+    def why_not(variant: Variant) -> str:
+        plan = plan_or_refusal(variant, problem, device)
+        if isinstance(plan, Refusal):
+            return plan.reason
+        if not variant.promises.whole_contract:
+            return "it promises less than the contract, so runs only by name"
+        timed = f"it took {microseconds[variant.name]:.1f} us, and " if variant.name in microseconds else ""
+        return f"{timed}{chosen} is {reason}"
+
+    return {name: why_not(variant) for name, variant in registry().items() if name != chosen}
 
 
 def _tuned_plan(winner: tunings.Winner, problem: Problem, device: Device) -> Any:
@@ -88,4 +120,4 @@ def _tuned_plan(winner: tunings.Winner, problem: Problem, device: Device) -> Any
             stacklevel=2,
         )
         return Refusal("it is damaged or out of date")
-    return variant.objection(problem, plan, device) or plan
+    return variant.validate(problem, plan, device) or plan

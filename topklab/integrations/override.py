@@ -8,8 +8,11 @@ from typing import Self
 
 import torch
 
+from topklab.calls import out_tensors
 from topklab.core.errors import UnsupportedError
+from topklab.core.torch_private import is_copy_on_write
 from topklab.dispatch.registry import DEFAULT
+from topklab.integrations.aten_order import in_atens_order
 from topklab.integrations.policies import POLICIES, Call, Operand
 from topklab.integrations.registration import intercept
 from topklab.kernels.variant import Refusal
@@ -26,6 +29,7 @@ _DISPATCH_KEYS = {"cuda": "CUDA", "cpu": "CPU"}
 _enabled: dict[str, list["Override"]] = {device: [] for device in _DISPATCH_KEYS}
 _restore: dict[str, Callable[[], None]] = {}
 _lock = threading.RLock()
+_device_of = functools.cache(device_of)  # A policy reads only what no context changes.
 
 
 class _ThreadState(threading.local):
@@ -102,7 +106,7 @@ class _Switch:
     Args:
         policy: "default" sends every valid call to `topklab.topk`. "published" applies the gate of PyTorch's own
             CuTe DSL override to the `register` and `radix` variants, and passes the rest on.
-        device: "cuda"; or "cpu", which gives the same results as on a GPU but is slower than torch.
+        device: "cuda"; or "cpu", which gives the same results as on a GPU.
     """
 
     def __call__(self, policy: str = "default", *, device: str = "cuda") -> Override:
@@ -161,11 +165,11 @@ def _verdict(policy: str, x: torch.Tensor, options: _Options, out: _Pair | None)
             return Refusal("the tensors are on different devices")
     outputs = (_operand(out[0]), _operand(out[1])) if out else None
     call = Call(_operand(x), *options, torch.are_deterministic_algorithms_enabled(), outputs)
-    return POLICIES[policy](call, device_of(x.device))
+    return POLICIES[policy](call, _device_of(x.device))
 
 
 def _operand(x: torch.Tensor) -> Operand:
-    return Operand(x.shape, x.dtype, x.is_contiguous(), torch._C._is_cow_tensor(x))  # type: ignore[attr-defined]
+    return Operand(x.shape, x.dtype, x.is_contiguous(), is_copy_on_write(x))
 
 
 def _run(x: torch.Tensor, options: _Options, out: _Pair | None, variant: str) -> _Pair:
@@ -174,6 +178,10 @@ def _run(x: torch.Tensor, options: _Options, out: _Pair | None, variant: str) ->
     named = None if variant == DEFAULT.name else variant  # by name, a CPU tensor would get the engine's model
     _thread.in_topklab = True
     try:
-        return topk(x, *options, out=out, variant=named)
+        k, dim, largest, sorted = options
+        if sorted or x.ndim == 0 or k <= 1:
+            return topk(x, k, dim, largest, out=out, variant=named)
+        result = in_atens_order(*topk(x, k, dim, largest, variant=named), dim, x.shape[dim])
+        return result if out is None else out_tensors.store(out, result)  # type: ignore[return-value]
     finally:
         _thread.in_topklab = False

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from topklab.core import torch_private
+
 # From an operator's arguments to its result, or None to leave the call to the kernel that was there before.
 Attempt = Callable[..., Any]
 
@@ -13,17 +15,15 @@ Attempt = Callable[..., Any]
 def intercept(operators: Iterable[str], dispatch_key: str, attempt: Attempt) -> Callable[[], None]:
     """Offer every call of these aten operators to `attempt`. Returns the function that undoes this."""
     library = torch.library.Library("aten", "IMPL")
-    listed = set(torch.library._impls)
+    listed = torch_private.python_kernels()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name in operators:
             # A build of torch without CUDA has no such kernel, and no tensor that could reach ours.
-            if torch._C._dispatch_has_kernel_for_dispatch_key(name, dispatch_key):
+            if torch_private.has_kernel(name, dispatch_key):
                 kernel = _chained(attempt, torch.library.get_kernel(name, dispatch_key))
                 library.impl(name.removeprefix("aten::"), kernel, dispatch_key, with_keyset=True, allow_override=True)
-    # torch lists the kernels that came from Python, and would strike an earlier one's entry along with ours.
-    library._op_impls -= listed
-    return library._destroy
+    return torch_private.remover_of(library, listed)
 
 
 def _chained(attempt: Attempt, previous: Any) -> Callable[..., Any]:

@@ -1,18 +1,47 @@
-"""The two kernel parameters that topklab/layout.cuh declares."""
+"""The two kernel parameters that topklab/layout.cuh declares, and the tensors of a top-k call."""
+
+from typing import NamedTuple
 
 import torch
 
-from topklab.core.problem import Problem, address
-from topklab.kernels.variant import Tensors
-
-SIGNATURE = "PPPP qqqqqqqqqqii"  # Tensors, Layout
+from topklab.core.problem import Problem
+from topklab.runtime.parameters import Address, Struct, i32, i64, pointer
 
 
-def pointers(tensors: Tensors) -> tuple[int, int, int, int]:
-    x, values, indices, lengths = tensors
-    return address(x), values.data_ptr(), indices.data_ptr(), 0 if lengths is None else address(lengths)
+class Tensors(NamedTuple):
+    """A call's memory, in the order in which a program gets it. The Problem gives the shapes and the strides."""
+
+    x: torch.Tensor
+    lengths: torch.Tensor | None  # Dense, with one entry for each row, and not yet clamped.
+    values: torch.Tensor
+    indices: torch.Tensor
 
 
-def layout(problem: Problem) -> tuple[int, ...]:
-    wide = (problem.index_dtype == torch.int64, problem.lengths_dtype == torch.int64)
-    return (problem.rows, problem.n, problem.k, problem.inner, *problem.strides, *problem.out_strides, *wide)
+TENSORS: Struct = {
+    "input": pointer(Address(0)),
+    "values": pointer(Address(2)),
+    "indices": pointer(Address(3)),
+    "lengths": pointer(Address(1)),
+}
+
+
+def trace_buffer(traced: bool, number: int = 0) -> Address | None:
+    """A traced program gets its trace buffers after the call's tensors."""
+    return Address(len(Tensors._fields) + number) if traced else None
+
+
+def layout_of(problem: Problem) -> Struct:
+    return {
+        "rows": i64(problem.rows),
+        "n": i64(problem.n),
+        "k": i64(problem.k),
+        "inner": i64(problem.inner),
+        "outer_stride": i64(problem.strides.outer),
+        "axis_stride": i64(problem.strides.axis),
+        "inner_stride": i64(problem.strides.inner),
+        "out_outer_stride": i64(problem.out_strides.outer),
+        "out_axis_stride": i64(problem.out_strides.axis),
+        "out_inner_stride": i64(problem.out_strides.inner),
+        "wide_indices": i32(problem.index_dtype == torch.int64),
+        "wide_lengths": i32(problem.lengths_dtype == torch.int64),
+    }

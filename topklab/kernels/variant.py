@@ -1,8 +1,8 @@
-"""What an algorithm hands to the registry: its promises, plan, launch, CPU model and tracer."""
+"""What an algorithm hands to the registry: its promises, plan, program, CPU model and tracer."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -10,7 +10,9 @@ from topklab.core.device import Device
 from topklab.core.keys import DTYPES
 from topklab.core.problem import Problem
 from topklab.core.trace import Step
+from topklab.kernels.layout import Tensors
 from topklab.runtime.cubin import Source
+from topklab.runtime.program import Program
 
 
 @dataclass(frozen=True)
@@ -33,40 +35,35 @@ class Refusal:
     reason: str
 
 
-class Tensors(NamedTuple):
-    """A call's memory. Only addresses matter: the Problem gives the shapes and strides."""
-
-    x: torch.Tensor
-    values: torch.Tensor
-    indices: torch.Tensor
-    lengths: torch.Tensor | None  # dense, one entry per row, not yet clamped
-
-
-Runner = Callable[[Tensors], None]
-
-
 @dataclass(frozen=True)
 class Variant:
+    """One top-k algorithm. All of its functions but `trace` and `model` are pure, and need no GPU."""
+
     name: str
     summary: str
-    limits: str  # what `plan` refuses beyond `dtypes`, in a few words
+    limits: str  # What `plan` refuses beyond `dtypes` and `options`, in a few words.
 
-    # Pure: a frozen dataclass, or why there is none. Dispatch has already checked `dtypes`.
+    # Gives a frozen dataclass, or a Refusal. Dispatch has already checked `dtypes` and `options`.
     plan: Callable[[Problem, Device], Any]
-    # Pure: why a plan that the caller edited cannot run this problem; None if it can.
-    objection: Callable[[Problem, Any, Device], Refusal | None]
-    # Pure: the kernels that a plan launches, with or without trace code. Triton kernels are not listed.
-    sources: Callable[[Problem, Any, bool], Iterable[Source]]
-    # Compile and load, with the input's GPU current. The runner fills the outputs and never waits for the device.
-    prepare: Callable[[Problem, Any], Runner]
-    # Run the kernels with trace code compiled in, fill the outputs and return the steps.
+    # Says why a plan that the caller edited cannot run this problem, or gives None if it can.
+    validate: Callable[[Problem, Any, Device], Refusal | None]
+    # Gives a plan's launches and scratch memory. The last argument says whether trace code is compiled in.
+    program: Callable[[Problem, Any, bool], Program]
+    # Runs the kernels with trace code compiled in, fills the outputs and returns the steps.
     trace: Callable[[Problem, Any, Tensors], list[Step]]
-    # The same algorithm on the CPU: ([rows, n] input, clamped lengths or None, a list for steps or None)
-    # to [rows, k] indices, -1 where a row runs out.
+    # The same algorithm on the CPU. It takes the [rows, n] input, the clamped lengths or None, and a list for its
+    # steps or None. It gives [rows, k] indices, with -1 where a row runs out.
     model: Callable[[Problem, Any, torch.Tensor, torch.Tensor | None, list[Step] | None], torch.Tensor]
 
+    # The names from `Problem.options` that it supports. A call that uses any other is refused, so an option that is
+    # added to `topk` later is never silently ignored.
+    options: tuple[str, ...] = ()
     promises: Promises = Promises()
     dtypes: tuple[torch.dtype, ...] = DTYPES
-    # Pure: more plans for `topklab.autotune` to time beside the variant's own. Those that `objection` refuses are
-    # dropped. To be stored, a plan's fields must be ints, bools, strings, None, or dataclasses of those.
+    # More plans for `topklab.autotune` to time beside the variant's own. Those that `validate` refuses are dropped.
+    # To be stored, a plan's fields must be ints, bools, strings, None, or dataclasses of those.
     candidates: Callable[[Problem, Device], Iterable[Any]] = lambda problem, device: ()
+
+    def sources(self, problem: Problem, plan: Any, traced: bool) -> list[Source]:
+        """The cubins that a plan launches. Triton's kernels are not among them."""
+        return self.program(problem, plan, traced).sources

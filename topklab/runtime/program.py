@@ -32,6 +32,10 @@ class Kernel(NamedTuple):
     cluster: int = 1
     early: bool = False  # It may start while the kernel before it drains, and calls await_previous_kernel().
 
+    @property
+    def sources(self) -> Sequence[Source]:
+        return (self.source,)
+
     def load(self) -> Runner:
         """The parameters are packed once. A call only writes its addresses into them."""
         from topklab.runtime import driver  # This keeps `import topklab` to torch alone.
@@ -60,6 +64,7 @@ class PythonStage(NamedTuple):
     """Work that Python starts, such as the launch of a Triton kernel. The function gets the call's tensors."""
 
     function: Callable[..., object]
+    sources: Sequence[Source] = ()  # The cubins that it is known to launch, if any.
 
     def load(self) -> Runner:
         function = self.function
@@ -74,7 +79,7 @@ class Program(NamedTuple):
     @property
     def sources(self) -> list[Source]:
         """What must be compiled before it can run. Triton compiles its own kernels as they run."""
-        return [stage.source for stage in self.stages if isinstance(stage, Kernel)]
+        return [source for stage in self.stages for source in stage.sources]
 
     def load(self) -> Runner:
         """Compile and load the kernels for the current GPU. The runner returns the scratch buffer, if there is one."""

@@ -1,4 +1,4 @@
-"""Running the cascade on a GPU: empty the slots, one or two passes, unpack."""
+"""Running the cascade on a GPU: empty the slots, make one or two passes, and unpack."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,61 +12,61 @@ from topklab.core.trace import Step
 from topklab.kernels.atomic.plan import AtomicPlan
 from topklab.kernels.atomic.records import Observed, log_capacity, records_of
 from topklab.kernels.atomic.stages import EMPTY, Decoder
-from topklab.kernels.layout import SIGNATURE, layout, pointers
-from topklab.kernels.variant import Tensors
-from topklab.runtime.launcher import Launch
+from topklab.kernels.layout import TENSORS, Tensors, layout_of, trace_buffer
 from topklab.runtime.nvrtc import CudaSource
+from topklab.runtime.parameters import Address, i32, pointer
+from topklab.runtime.program import Kernel, Program, lay_out_scratch
 
 _HERE = Path(__file__).parent
 _UNPACK_THREADS = 256
+_SLOT_BYTES = 8
 _TALLY_WORDS, _VISIT_WORDS = 3, 5  # of Recorder in slots.cuh
 
 
-def sources(problem: Problem, plan: AtomicPlan, traced: bool) -> list[CudaSource]:
-    """A kernel for each pass, then the one that unpacks."""
+def program(problem: Problem, plan: AtomicPlan, traced: bool) -> Program:
+    """A launch for each pass, then one that unpacks. Zeroed scratch memory is a set of empty slots."""
     order: dict[str, int | str] = {"FORMAT": dtype_name(problem.dtype), "LARGEST": problem.largest}
     tuning = {"VECTOR": plan.vector, "LOADS": plan.loads, "PEEK": plan.peek, "TRACE": traced}
-    return [
-        *(
-            CudaSource.of(_HERE / "cascade.cu", "atomic_cascade", STAGE=stage, **order, **tuning)
-            for stage in plan.stages
-        ),
-        CudaSource.of(_HERE / "unpack.cu", "atomic_unpack", STAGE=plan.stages[-1], **order),
-    ]
+    (slots, winners, block_best), scratch_bytes = _scratch(problem, plan)
+    layout = layout_of(problem)
+    stages = []
+    for number, stage in enumerate(plan.stages):
+        source = CudaSource.of(_HERE / "cascade.cu", "atomic_cascade", STAGE=stage, **order, **tuning)
+        scratch = {
+            "slots": pointer(slots),
+            "winners": pointer(winners),
+            "block_best": pointer(block_best),
+            "trace": pointer(trace_buffer(traced, number)),
+            "blocks": i32(plan.blocks),
+            "trace_capacity": i32(log_capacity(problem, plan)),
+        }
+        shared_bytes = 2 * problem.k * _SLOT_BYTES  # A block holds its own slots, and the first pass's winners.
+        grid = problem.rows * plan.blocks
+        stages.append(Kernel(source, grid, plan.threads, (TENSORS, layout, scratch), shared_bytes))
+    unpack = CudaSource.of(_HERE / "unpack.cu", "atomic_unpack", STAGE=plan.stages[-1], **order)
+    grid = ceil_div(problem.rows * problem.k, _UNPACK_THREADS)
+    stages.append(Kernel(unpack, grid, _UNPACK_THREADS, (TENSORS, layout, pointer(slots))))
+    return Program(stages, scratch_bytes, clears_scratch=True)
 
 
-class Runner:
-    def __init__(self, problem: Problem, plan: AtomicPlan, traced: bool = False) -> None:
-        *passes, unpack = sources(problem, plan, traced)
-        grid, shared_bytes = problem.rows * plan.blocks, 16 * problem.k
-        self._passes = [Launch(source, f"{SIGNATURE} PPPPii", grid, plan.threads, shared_bytes) for source in passes]
-        self._slots = problem.rows * problem.k
-        self._unpack = Launch(unpack, f"{SIGNATURE} P", ceil_div(self._slots, _UNPACK_THREADS), _UNPACK_THREADS)
-        self._words = self._slots if plan.packed else 2 * self._slots + grid
-        self._layout = layout(problem)
-        self._shape = (plan.blocks, log_capacity(problem, plan))
-
-    def __call__(self, tensors: Tensors) -> None:
-        self.run(tensors, None)
-
-    def run(self, tensors: Tensors, recorders: torch.Tensor | None) -> torch.Tensor:
-        """Returns the scratch: the final slots; after two passes also the first one's, and its best key per block."""
-        scratch = tensors.indices.new_zeros(self._words, dtype=torch.int64)
-        common, slots = (*pointers(tensors), *self._layout), scratch.data_ptr()
-        for number, launch in enumerate(self._passes):
-            trace = 0 if recorders is None else recorders[number].data_ptr()
-            launch(*common, slots, slots + 8 * self._slots, slots + 16 * self._slots, trace, *self._shape)
-        self._unpack(*common, slots)
-        return scratch
+def _scratch(problem: Problem, plan: AtomicPlan) -> tuple[list[Address], int]:
+    """The final slots. With two passes, also the slots of the first, and the best key that each of its blocks met."""
+    slots_bytes = problem.rows * problem.k * _SLOT_BYTES
+    if plan.packed:
+        return lay_out_scratch(slots_bytes, 0, 0)
+    return lay_out_scratch(slots_bytes, slots_bytes, problem.rows * plan.blocks * _SLOT_BYTES)
 
 
 def trace(problem: Problem, plan: AtomicPlan, tensors: Tensors) -> list[Step]:
-    k, passes = problem.k, len(plan.stages)
+    k = problem.k
     words = 1 + (_TALLY_WORDS + 1) * k + _VISIT_WORDS * log_capacity(problem, plan)
-    recorders = tensors.indices.new_zeros((passes, problem.rows, plan.blocks + 1, words), dtype=torch.int64)
-    scratch = Runner(problem, plan, traced=True).run(tensors, recorders)
-    # The first pass's slots lie after the second's.
-    final_slots = (scratch[: passes * problem.rows * k] ^ EMPTY).view(passes, problem.rows, k).flip(0).tolist()
+    recorders = tensors.x.new_zeros((len(plan.stages), problem.rows, plan.blocks + 1, words), dtype=torch.int64)
+    scratch = program(problem, plan, True).run(*tensors, *recorders)
+    (last_slots, first_slots, _), _ = _scratch(problem, plan)
+    final_slots = [
+        (scratch[place.offset :].view(torch.int64)[: problem.rows * k] ^ EMPTY).view(problem.rows, k).tolist()
+        for place in ([last_slots] if plan.packed else [first_slots, last_slots])
+    ]
     steps: list[Step] = []
     for stage, by_row, slots in zip(plan.stages, recorders.cpu(), final_slots, strict=True):
         for row in range(problem.rows):

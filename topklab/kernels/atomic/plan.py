@@ -51,10 +51,10 @@ def plan(problem: Problem, device: Device) -> AtomicPlan | Refusal:
     vector = vector if _widest_load(problem) == vector else 1
     loads = _TILE_BYTES // (vector * problem.dtype.itemsize)
     chosen = AtomicPlan(threads, blocks, vector, loads, _packs(problem))
-    return objection(problem, chosen, device) or chosen
+    return validate(problem, chosen, device) or chosen
 
 
-def objection(problem: Problem, plan: AtomicPlan, device: Device) -> Refusal | None:
+def validate(problem: Problem, plan: AtomicPlan, device: Device) -> Refusal | None:
     if not isinstance(plan, AtomicPlan):
         return Refusal(f"it needs an AtomicPlan, not {type(plan).__name__}")
     checks = (

@@ -44,7 +44,7 @@ def plan_register(problem: Problem, device: Device) -> RegisterPlan | Refusal:
     if problem.n > REGISTER_MOST_N:
         return Refusal(f"a warp's registers hold a row of at most {REGISTER_MOST_N} elements, not {problem.n}")
     plan = RegisterPlan(next_power_of_two(ceil_div(problem.n, WARP)), warps=4)  # 1 to 4 time alike on an H100
-    return object_to_register(problem, plan, device) or plan
+    return validate_register(problem, plan, device) or plan
 
 
 def plan_radix(problem: Problem, device: Device) -> RadixPlan | Refusal:
@@ -53,7 +53,7 @@ def plan_radix(problem: Problem, device: Device) -> RadixPlan | Refusal:
         plan = RadixPlan(threads, vector=4, loads=1 if problem.n <= 4 * threads * _MOST_SINGLE_LOADS else 4)
     else:
         plan = RadixPlan(threads, vector=1, loads=4)
-    return object_to_radix(problem, plan, device) or plan
+    return validate_radix(problem, plan, device) or plan
 
 
 def _radix_threads(problem: Problem, device: Device) -> int:
@@ -64,7 +64,7 @@ def _radix_threads(problem: Problem, device: Device) -> int:
     return max(by_length, min(spare, useful, sizes.RADIX_MOST_THREADS))
 
 
-def object_to_register(problem: Problem, plan: object, device: Device) -> Refusal | None:
+def validate_register(problem: Problem, plan: object, device: Device) -> Refusal | None:
     if not (isinstance(plan, RegisterPlan) and _all_ints(plan)):
         return Refusal(f"it runs a RegisterPlan of whole numbers, not {plan!r}")
     if plan.slots not in SLOTS or plan.width < problem.n:
@@ -74,7 +74,7 @@ def object_to_register(problem: Problem, plan: object, device: Device) -> Refusa
     return _too_many_rows(problem)
 
 
-def object_to_radix(problem: Problem, plan: object, device: Device) -> Refusal | None:
+def validate_radix(problem: Problem, plan: object, device: Device) -> Refusal | None:
     if not (isinstance(plan, RadixPlan) and _all_ints(plan)):
         return Refusal(f"it runs a RadixPlan of whole numbers, not {plan!r}")
     if problem.n > RADIX_MOST_N:

@@ -73,12 +73,14 @@ class RacedStage(BitonicStage):
     exchanges: tuple[tuple[int, int], ...] = field(compare=False)
 
 
-def trace_words(rows: int, passes: int, network: Sequence[Stage], width: int) -> int:
+def trace_words(passes: int, network: Sequence[Stage], width: int) -> int:
     """The 64-bit words that one row's trace takes."""
-    words = passes * PASS_WORDS + (1 + len(network)) * width
+    return passes * PASS_WORDS + (1 + len(network)) * width
+
+
+def check_size(rows: int, words: int) -> None:
     if rows * words > _MOST_WORDS:
         raise ValueError(f"a trace holds at most {_MOST_WORDS} counts and keys, not {rows} rows of {words}")
-    return words
 
 
 def register_steps(network: Sequence[Stage], snapshots: Sequence[torch.Tensor]) -> list[Step]:

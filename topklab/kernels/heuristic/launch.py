@@ -1,8 +1,6 @@
 """Starting the kernels of a plan."""
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,48 +13,44 @@ from topklab.core.trace import Step
 from topklab.kernels.heuristic.plan import TilePlan, grid_of, part_of, sizes_of, slots_of, strides_of
 from topklab.kernels.heuristic.records import steps_of
 from topklab.kernels.heuristic.rules import MOST_SPLITS
+from topklab.kernels.layout import Tensors
 from topklab.kernels.tile_entries import entry_bits
-from topklab.kernels.variant import Tensors
+from topklab.runtime.program import Program, PythonStage
 
 _MERGED_SLOTS = 4  # per program: with every part, two searches for each of 128 threads
 
 
-def prepare(problem: Problem, plan: TilePlan) -> Callable[..., None]:
-    """The runner. After the tensors it also takes the two buffers of a trace."""
-    require("triton", "triton")
-    from topklab.kernels.heuristic import kernels
-
+def program(problem: Problem, plan: TilePlan, traced: bool) -> Program:
+    """One launch and, where it splits the rows, a second that merges the results of their parts."""
     sizes, grid, bits = sizes_of(problem), grid_of(problem, plan), entry_bits(problem.dtype, problem.n)
     filler = bits_of(torch.tensor(worst_value(problem.dtype, problem.largest), dtype=problem.dtype, device="cpu"))
     strides = (*strides_of(problem), *strides_of(problem, output=True))
     layout = (problem.k, sizes.x, sizes.y, *strides, grid.r, filler.item())
-    select = functools.partial(
-        kernels.select[(math.prod(grid),)],
-        n=problem.n,
-        part=part_of(problem, plan),
-        largest=int(problem.largest),
-        BITS=bits,
-        **_constants(problem, plan),
-    )
-    merge = kernels.merge_parts[(problem.rows * grid.r, ceil_div(problem.k, _MERGED_SLOTS))]
-    scratch = (ceil_div(bits, 64), problem.rows, grid.r, problem.k)
+    constants = {"n": problem.n, "part": part_of(problem, plan), "largest": int(problem.largest), "BITS": bits}
+    constants |= _constants(problem, plan)
+    select_grid = (math.prod(grid),)
+    merge_grid = (problem.rows * grid.r, ceil_div(problem.k, _MERGED_SLOTS))
+    is_split = grid.r > 1
+    entry_word = torch.int32 if bits == 32 else torch.int64
 
-    def run(tensors: Tensors, running: torch.Tensor | None = None, origins: torch.Tensor | None = None) -> None:
-        x = tensors.x
-        partials = x.new_empty(scratch, dtype=torch.int32 if bits == 32 else torch.int64) if grid.r > 1 else None
-        memory = (x, bits_of(tensors.values), tensors.indices, partials)
-        select(*memory, running, *layout, tensors.lengths)
-        if partials is not None:
-            merge(*memory, origins, *layout, _MERGED_SLOTS, MOST_SPLITS, bits)
+    def launch(x: torch.Tensor, lengths: Any, values: torch.Tensor, indices: torch.Tensor, *buffers: Any) -> None:
+        kernels = require("topklab.kernels.heuristic.kernels", "triton")
+        running, origins = buffers[:2] if traced else (None, None)
+        partials = buffers[-1].view(entry_word) if is_split else None
+        memory = (x, bits_of(values), indices, partials)
+        kernels.select[select_grid](*memory, running, *layout, lengths, **constants)
+        if is_split:
+            kernels.merge_parts[merge_grid](*memory, origins, *layout, _MERGED_SLOTS, MOST_SPLITS, bits)
 
-    return run
+    partials_bytes = problem.rows * grid.r * problem.k * bits // 8
+    return Program([PythonStage(launch)], partials_bytes if is_split else 0)
 
 
 def trace(problem: Problem, plan: TilePlan, tensors: Tensors) -> list[Step]:
     tiles, split = ceil_div(problem.n, plan.r_block), grid_of(problem, plan).r > 1
     running = tensors.x.new_empty((problem.rows, tiles, problem.k), dtype=torch.int32)
     origins = running.new_empty((problem.rows, problem.k)) if split else None
-    prepare(problem, plan)(tensors, running, origins)
+    program(problem, plan, True).run(*tensors, running, origins)
     return steps_of(problem, plan, running.cpu(), None if origins is None else origins.cpu())
 
 

@@ -131,7 +131,7 @@ def untimed_choice(problem: Problem, plans: list[TilePlan], device: Device) -> T
     return max(plans, key=lambda plan: min(programs(plan), previous_power_of_two(device.sms)))
 
 
-def objection(problem: Problem, plan: TilePlan) -> Refusal | None:
+def validate(problem: Problem, plan: TilePlan) -> Refusal | None:
     """Why the kernels cannot run a plan, whichever variant made it."""
     if problem.k > MOST_K:
         return Refusal(f"k is {problem.k}, and the running result holds at most {MOST_K}")

@@ -21,7 +21,7 @@ _MOST_NETWORK_PER_THREAD = 32  # elements; a network is unrolled over them, and 
 def _own_plan(lister: Lister, problem: Problem, device: Device) -> TilePlan | Refusal:
     chosen = plan.untimed_choice(problem, lister(problem, device, Options()), device)
     # The other vendors' plans are never run, so what the kernels cannot take does not bear on them.
-    return (device.vendor == "cuda" and plan.objection(problem, chosen)) or chosen
+    return (device.vendor == "cuda" and plan.validate(problem, chosen)) or chosen
 
 
 def _candidates(lister: Lister, problem: Problem, device: Device) -> list[TilePlan]:
@@ -33,13 +33,13 @@ def _candidates(lister: Lister, problem: Problem, device: Device) -> list[TilePl
     return list(dict.fromkeys(listed + [replace(found, network=True) for found in small]))
 
 
-def _objection(fixed: dict[str, Any], problem: Problem, given: Any, device: Device) -> Refusal | None:
+def _validate(fixed: dict[str, Any], problem: Problem, given: Any, device: Device) -> Refusal | None:
     if not isinstance(given, TilePlan):
         return Refusal(f"it takes a TilePlan, not {type(given).__name__}")
     for name, value in fixed.items():
         if getattr(given, name) != value:
             return Refusal(f"its plans have {name}={value}; `cooperative` takes any")
-    return plan.objection(problem, given)
+    return plan.validate(problem, given)
 
 
 def _variant(name: str, summary: str, limits: str, lister: Lister, **fixed: Any) -> Variant:
@@ -48,9 +48,9 @@ def _variant(name: str, summary: str, limits: str, lister: Lister, **fixed: Any)
         f"Triton, planned by TorchInductor's rules: {summary}",
         f"k <= {MOST_K}, {limits}",
         plan=functools.partial(_own_plan, lister),
-        objection=functools.partial(_objection, fixed),
-        sources=lambda problem, plan, traced: (),
-        prepare=launch.prepare,
+        validate=functools.partial(_validate, fixed),
+        options=("largest=False", "sorted=False", "lengths", "index_dtype"),
+        program=launch.program,
         trace=launch.trace,
         model=model,
         candidates=functools.partial(_candidates, lister),

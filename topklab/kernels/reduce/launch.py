@@ -1,7 +1,6 @@
 """Compiling a blueprint, and launching it with a plan's settings."""
 
 import math
-from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -9,17 +8,16 @@ import torch
 from topklab.core.keys import dtype_name
 from topklab.core.problem import VECTOR_BYTES, Problem
 from topklab.core.trace import Step
-from topklab.kernels import layout
+from topklab.kernels.layout import TENSORS, Tensors, layout_of, trace_buffer
 from topklab.kernels.reduce import records
 from topklab.kernels.reduce.blueprint import WIDENED, Blueprint, Instruction, ReducePlan
 from topklab.kernels.reduce.limits import most_threads
 from topklab.kernels.reduce.plan import launches
-from topklab.kernels.variant import Runner, Tensors
-from topklab.runtime.launcher import Launch
 from topklab.runtime.nvrtc import CudaSource
+from topklab.runtime.parameters import pointer, u32
+from topklab.runtime.program import Kernel, Program, lay_out_scratch
 
 _KERNEL = Path(__file__).with_name("reduce.cu")
-_SIGNATURE = f"{layout.SIGNATURE} PPIIIII"  # and Teams
 
 
 def sources(instruction: Instruction, problem: Problem, made: ReducePlan, traced: bool) -> list[CudaSource]:
@@ -58,45 +56,48 @@ def store_width(instruction: Instruction, problem: Problem, blueprint: Blueprint
     return math.gcd(blueprint.outputs, VECTOR_BYTES // widest, outer, axis * (problem.k > 1)) if inner == 1 else 1
 
 
-def prepare(instruction: Instruction, problem: Problem, made: ReducePlan) -> Runner:
-    return _runner(instruction, problem, made, ())
+def program(instruction: Instruction, problem: Problem, made: ReducePlan, traced: bool) -> Program:
+    """One launch over the input and, where it splits the rows, a second that merges the results of their parts."""
+    splits = made.settings.splits
+    part_bytes = made.blueprint.depth(problem.k) * problem.rows * made.blueprint.entry_bytes
+    (parts,), scratch_bytes = lay_out_scratch(splits * part_bytes if splits > 1 else 0)
+    kernels = sources(instruction, problem, made, traced)
+    stages = []
+    for number, launch in enumerate(launches(problem, made)):
+        settings = launch.settings
+        merges_parts = number > 0
+        teams = {
+            "parts": pointer(parts if splits > 1 else None),
+            "trace": pointer(trace_buffer(traced, number)),
+            "column_bits": u32(settings.columns.bit_length() - 1),
+            "team_bits": u32(settings.team.bit_length() - 1),
+            "tiles": u32(launch.tiles(problem)),
+            "splits": u32(splits),
+            "records": u32(_records_per_thread(launch, merges_parts) if traced else 0),
+        }
+        grid = launch.tiles(problem) * settings.splits
+        parameters = (TENSORS, layout_of(problem), teams)
+        shared_bytes = launch.shared_bytes(problem.k)
+        stages.append(Kernel(kernels[number], grid, settings.threads, parameters, shared_bytes, early=merges_parts))
+    return Program(stages, scratch_bytes)
 
 
 def trace(instruction: Instruction, problem: Problem, made: ReducePlan, tensors: Tensors) -> list[Step]:
     records.check_size(problem, made)
-    along, plans = made.blueprint.along, launches(problem, made)
-    paths = [records.levels(launch, number > 0) for number, launch in enumerate(plans)]
-    buffers = [
-        tensors.x.new_zeros((problem.rows, launch.settings.members, reads + len(path), problem.k, 2), dtype=torch.int64)
-        for launch, path, reads in zip(plans, paths, (along, 0), strict=False)
-    ]
-    _runner(instruction, problem, made, buffers)(tensors)
-    snapshots = [buffers[0][:, :, :along].flatten(1, 2)]
-    for buffer, path in zip(buffers, paths, strict=True):
-        snapshots += [buffer[:, :: level.stride, number - len(path)] for number, level in enumerate(path)]
+    plans = launches(problem, made)
+    buffers = []
+    for number, launch in enumerate(plans):
+        shape = (problem.rows, launch.settings.members, _records_per_thread(launch, number > 0), problem.k, 2)
+        buffers.append(tensors.x.new_zeros(shape, dtype=torch.int64))
+    program(instruction, problem, made, True).run(*tensors, *buffers)
+    snapshots = [buffers[0][:, :, : made.blueprint.along].flatten(1, 2)]
+    for number, (launch, buffer) in enumerate(zip(plans, buffers, strict=True)):
+        levels = records.levels(launch, number > 0)
+        snapshots += [buffer[:, :: level.stride, place - len(levels)] for place, level in enumerate(levels)]
     return records.steps_of(problem, made, snapshots)
 
 
-def _runner(instruction: Instruction, problem: Problem, made: ReducePlan, traces: Sequence[torch.Tensor]) -> Runner:
-    shape, splits = layout.layout(problem), made.settings.splits
-    kernels = sources(instruction, problem, made, bool(traces))
-
-    def bind(number: int, launch: ReducePlan) -> Callable[[tuple[int, ...], int], None]:
-        settings, tiles = launch.settings, launch.tiles(problem)
-        grid, shared_bytes = tiles * settings.splits, launch.shared_bytes(problem.k)
-        start = Launch(kernels[number], _SIGNATURE, grid, settings.threads, shared_bytes, early=number > 0)
-        trace_at, count = (traces[number].data_ptr(), traces[number].shape[2]) if traces else (0, 0)
-        teams = (trace_at, settings.columns.bit_length() - 1, settings.team.bit_length() - 1, tiles, splits, count)
-        return lambda pointers, parts: start(*pointers, *shape, parts, *teams)
-
-    starts = [bind(number, launch) for number, launch in enumerate(launches(problem, made))]
-    if splits == 1:
-        return lambda tensors: starts[0](layout.pointers(tensors), 0)
-    part_bytes = splits * made.blueprint.depth(problem.k) * problem.rows * made.blueprint.entry_bytes
-
-    def run(tensors: Tensors) -> None:
-        pointers, parts = layout.pointers(tensors), tensors.x.new_empty(part_bytes, dtype=torch.uint8)
-        for start in starts:
-            start(pointers, parts.data_ptr())
-
-    return run
+def _records_per_thread(launch: ReducePlan, merges_parts: bool) -> int:
+    """A thread records each of its vector's components after reading the input, and its slots at each merge level."""
+    after_reading = 0 if merges_parts else launch.blueprint.along
+    return after_reading + len(records.levels(launch, merges_parts))

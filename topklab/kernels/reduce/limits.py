@@ -62,7 +62,7 @@ def steps_per_thread(problem: Problem, plan: ReducePlan) -> int:
     return elements * max(plan.blueprint.depth(problem.k), _LEAST_STEPS_PER_ELEMENT)
 
 
-def objection(
+def validate(
     routine: str | None, instruction: Instruction, problem: Problem, plan: Any, device: Device
 ) -> Refusal | None:
     """The first reason why the plan cannot run; with `routine` None, as any of the three."""

@@ -36,7 +36,7 @@ def plan(
     made = _fitted(ReducePlan(blueprint, settings), problem.k)
     if (instruction.extreme if drop_checks is None else drop_checks) and limits.divides_evenly(problem, made):
         made = made.forcing(checked=False)
-    return limits.objection(routine, instruction, problem, made, device) or made
+    return limits.validate(routine, instruction, problem, made, device) or made
 
 
 def launches(problem: Problem, made: ReducePlan) -> tuple[ReducePlan, ...]:

@@ -22,9 +22,9 @@ def variant_of(routine: str | None, instruction: Instruction) -> Variant:
         summary=summary,
         limits=f"{bounds}; k <= 330 for 64-bit dtypes",
         plan=partial(plan.plan, routine, instruction),
-        objection=partial(limits.objection, routine, instruction),
-        sources=partial(launch.sources, instruction),
-        prepare=partial(launch.prepare, instruction),
+        validate=partial(limits.validate, routine, instruction),
+        options=("largest=False", "sorted=False", "lengths", "index_dtype"),
+        program=partial(launch.program, instruction),
         trace=partial(launch.trace, instruction),
         model=partial(model.model if routine else model.select, instruction),
     )

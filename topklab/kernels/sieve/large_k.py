@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from topklab.core.integers import ceil_div
 from topklab.core.problem import Problem
+from topklab.kernels.layout import trace_buffer
 from topklab.kernels.sieve.shapes import (
     GUESS_THREADS,
     MOST_PART,
@@ -16,7 +17,10 @@ from topklab.kernels.sieve.shapes import (
     index_bits,
     shared_bytes,
 )
-from topklab.kernels.sieve.stages import Program, Stage, source
+from topklab.kernels.sieve.stages import source, stage
+from topklab.runtime.nvrtc import CudaSource
+from topklab.runtime.parameters import Struct, i64, pointer, u32
+from topklab.runtime.program import Program, lay_out_scratch
 
 SELECT_BITS, SORT_BITS = 11, 8  # per digit, as in large_k.cuh and large_k_digits.cu
 _BINS = 1 << SORT_BITS
@@ -44,10 +48,20 @@ _STEPS = {
 }
 
 
+class _Launch(NamedTuple):
+    """A launch before the scratch memory is laid out, which takes knowing all of them."""
+
+    source: CudaSource
+    grid: int
+    threads: int
+    settings: Struct  # All but the pointers.
+    shared_bytes: int
+
+
 class _Launches:
     def __init__(self, problem: Problem, plan: LargeK, traced: bool) -> None:
         self.problem, self.plan, self.traced = problem, plan, traced
-        self.stages: list[Stage] = []
+        self.launches: list[_Launch] = []
         self.places = {_SURVIVORS} if plan.sample_every else set()
         self.table = 0  # indices per row
         self.key_bits = 8 * problem.dtype.itemsize
@@ -56,7 +70,7 @@ class _Launches:
         self.room = plan.capacity if self.sorts_row or plan.buckets else problem.k
         self.steps = dict(_STEPS)
 
-    def add(self, step: str, parts: int, places: tuple[int, int], own: tuple[int, ...], shared: int = 0) -> None:
+    def add(self, step: str, parts: int, places: tuple[int, int], own: dict[str, int], shared: int = 0) -> None:
         problem, (file, threads, blocks), name = self.problem, self.steps[step], f"large_k_{step}"
         macros: dict[str, int | str] = {"KERNEL": name, "STEP": step, "THREADS": threads}
         macros["BLOCKS"] = blocks * 3 // 4 if entry_bytes(problem) == 16 and blocks > 2 else blocks
@@ -64,9 +78,17 @@ class _Launches:
         kernel = source(
             problem, self.traced and step in ("guess", "gather", "select_alone"), f"large_k_{file}", name, **macros
         )
-        settings = (self.plan.capacity, self.room, index_bits(problem), parts, *places, *own)
+        settings = {
+            "capacity": i64(self.plan.capacity),
+            "room": i64(self.room),
+            "index_bits": u32(index_bits(problem)),
+            "parts": u32(parts),
+            "source": u32(places[0]),
+            "target": u32(places[1]),
+            **{member: u32(value) for member, value in own.items()},
+        }
         grid = ceil_div(problem.rows * problem.k, _ACROSS_TILE) if step == "across" else problem.rows * parts
-        self.stages.append(Stage(kernel, grid, threads, "qq" + "I" * (len(settings) - 2), settings, shared))
+        self.launches.append(_Launch(kernel, grid, threads, settings, shared))
         self.places.update(places)
 
     def final(self, free: int) -> int:
@@ -84,19 +106,20 @@ class _Launches:
         self.table = 0 if alone or not digits else 1 << SELECT_BITS
         if plan.sample_every or not alone:
             self.guess()
-        places, flags = (_TENSORS, target or _TENSORS), (plan.sample_every > 0, target is not None)
+        places = (_TENSORS, target or _TENSORS)
+        own = {"digit": 0, "filtered": plan.sample_every > 0, "gathers": target is not None}
         if alone:
             if problem.n <= WIDE_ROW:
                 self.steps["select_alone"] = _Step("select", 256, 6)
-            return self.add("select_alone", 1, places, (0, *flags))
+            return self.add("select_alone", 1, places, own)
         for digit in range(digits):
-            self.add("narrow", plan.select_parts, places, (digit, *flags))
+            self.add("narrow", plan.select_parts, places, own | {"digit": digit})
         if target is not None:
-            self.add("gather", plan.select_parts, places, (0, *flags))
+            self.add("gather", plan.select_parts, places, own)
 
     def guess(self) -> None:
         problem, plan, places = self.problem, self.plan, (_TENSORS, _TENSORS)
-        own = (plan.sample_every, plan.sample_rank, self.table)
+        own = {"sample_every": plan.sample_every, "sample_rank": plan.sample_rank, "bins": self.table}
         if not plan.sample_every:
             return self.add("guess", 1, places, own)
         fetchers = _FETCHERS // problem.rows if problem.strides.axis == 1 else 0
@@ -105,7 +128,12 @@ class _Launches:
 
     def sort_by_buckets(self, buckets: Buckets) -> int:
         self.steps["deal"] = self.steps["rank_buckets"] = _Step("buckets", buckets.threads, 1024 // buckets.threads)
-        own = (buckets.tiles, buckets.size, buckets.most, self.problem.sorted)
+        own = {
+            "tiles": buckets.tiles,
+            "bucket_size": buckets.size,
+            "most_buckets": buckets.most,
+            "sorted": self.problem.sorted,
+        }
         target, shared = self.final(_SURVIVORS), shared_bytes(self.problem, buckets)
         self.add("deal", buckets.tiles, (_SURVIVORS, _SPARE), own, shared)
         self.add("rank_buckets", buckets.most, (_SPARE, target), own, shared)
@@ -120,7 +148,8 @@ class _Launches:
             length = problem.n if place == _TENSORS else self.room
             chunks = max(min(self.plan.parts, ceil_div(length, _SORT_TILE)), ceil_div(length, MOST_PART))
             last, free = shift == shifts[-1], _SPARE if place == _SURVIVORS else _SURVIVORS
-            places, own = (place, self.final(free) if last else free), (shift, chunks, last)
+            places = (place, self.final(free) if last else free)
+            own = {"shift": shift, "chunks": chunks, "last": last}
             self.add("count", chunks, places, own)
             if chunks > 1:
                 self.add("add_parts", WARP, places, own)  # a warp per bin
@@ -143,7 +172,7 @@ def program(problem: Problem, plan: LargeK, traced: bool) -> Program:
     else:
         launches.select(winners := launches.final(_SPARE))
     if winners != _TENSORS:
-        launches.add("across", 1, (winners, _TENSORS), ())
+        launches.add("across", 1, (winners, _TENSORS), {})
 
     entry = entry_bytes(problem)
     per_row = (
@@ -152,4 +181,16 @@ def program(problem: Problem, plan: LargeK, traced: bool) -> Program:
         launches.room * entry * (_SPARE in launches.places),
         launches.table * entry // 2,
     )
-    return Program(launches.stages, tuple(problem.rows * size for size in per_row))
+    (states, survivors, spare, table), scratch_bytes = lay_out_scratch(*(problem.rows * size for size in per_row))
+    pointers = {
+        "states": pointer(states),
+        "survivors": pointer(survivors),
+        "spare": pointer(spare),
+        "table": pointer(table),
+        "trace": pointer(trace_buffer(traced)),
+    }
+    stages = [
+        stage(problem, launch.source, launch.grid, launch.threads, pointers | launch.settings, launch.shared_bytes)
+        for launch in launches.launches
+    ]
+    return Program(stages, scratch_bytes)

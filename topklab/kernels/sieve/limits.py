@@ -28,7 +28,7 @@ _Rules = Iterator[tuple[bool, str]]
 _UP_TO_32 = (1, 2, 4, 8, 16, 32)
 
 
-def objection(problem: Problem, plan: Any, device: Device) -> Refusal | None:
+def validate(problem: Problem, plan: Any, device: Device) -> Refusal | None:
     return next((Refusal(rule) for holds, rule in _rules(problem, plan, device) if not holds), None)
 
 

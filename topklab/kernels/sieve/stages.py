@@ -1,31 +1,16 @@
-"""What a plan comes down to: launches and scratch buffers."""
+"""What all of the sieve's launches have in common."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 from topklab.core.keys import dtype_name
 from topklab.core.problem import Problem
+from topklab.kernels.layout import TENSORS, layout_of
 from topklab.kernels.sieve.shapes import entry_bytes
 from topklab.runtime.nvrtc import CudaSource
+from topklab.runtime.parameters import Parameter
+from topklab.runtime.program import Kernel
 
 _HERE = Path(__file__).parent
-
-
-class Stage(NamedTuple):
-    """One launch. Its last parameter is a struct: the scratch buffers' addresses, the trace's, then `settings`."""
-
-    source: CudaSource
-    grid: int
-    threads: int
-    codes: str = ""  # of `settings`
-    settings: tuple[int, ...] = ()
-    shared_bytes: int = 0
-    cluster: int = 1
-
-
-class Program(NamedTuple):
-    stages: list[Stage]
-    buffers: tuple[int, ...] = ()  # bytes of each scratch buffer
 
 
 def source(problem: Problem, traced: bool, file: str, name: str, **macros: int | str) -> CudaSource:
@@ -41,3 +26,16 @@ def source(problem: Problem, traced: bool, file: str, name: str, **macros: int |
     return CudaSource.of(
         _HERE / f"{file}.cu", name, **{f"PLAN_{macro}": value for macro, value in (common | macros).items()}
     )
+
+
+def stage(
+    problem: Problem,
+    kernel: CudaSource,
+    grid: int,
+    threads: int,
+    settings: Parameter,
+    shared_bytes: int = 0,
+    cluster: int = 1,
+) -> Kernel:
+    """Every kernel of the sieve takes the tensors, their layout and its own settings, and may start early."""
+    return Kernel(kernel, grid, threads, (TENSORS, layout_of(problem), settings), shared_bytes, cluster, early=True)

@@ -7,10 +7,10 @@ import torch
 from topklab.core.keys import signed_key
 from topklab.core.problem import Problem, by_row
 from topklab.core.trace import Step
-from topklab.kernels.sieve.launch import prepare
+from topklab.kernels.layout import Tensors
+from topklab.kernels.sieve.launch import program
 from topklab.kernels.sieve.records import BlockBounds, Bound, Ranking, Survivors
 from topklab.kernels.sieve.shapes import Columns, LargeK, LongRows, Plan, held_each
-from topklab.kernels.variant import Tensors
 
 _NO_KEY = -2  # as TraceRecord in common.cuh, where -1 stands for all ties
 
@@ -54,7 +54,7 @@ def ranking_step(problem: Problem, row: int, indices: list[int]) -> Ranking:
 
 def trace(problem: Problem, plan: Plan, tensors: Tensors) -> list[Step]:
     records = torch.zeros(problem.rows, parts_of(problem, plan), 3, dtype=torch.int64, device=tensors.x.device)
-    prepare(problem, plan, records)(tensors)
+    program(problem, plan, True).run(*tensors, records)
     indices = by_row(tensors.indices, problem, problem.k, problem.out_strides)
     steps: list[Step] = []
     for row, (parts, winners) in enumerate(zip(records.tolist(), indices.flatten(0, 1).tolist(), strict=True)):

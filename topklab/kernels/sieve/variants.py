@@ -1,7 +1,7 @@
 """The sieve's entry in the registry."""
 
-from topklab.kernels.sieve.launch import prepare, program
-from topklab.kernels.sieve.limits import objection
+from topklab.kernels.sieve.launch import program
+from topklab.kernels.sieve.limits import validate
 from topklab.kernels.sieve.model import model
 from topklab.kernels.sieve.plan import candidates, plan
 from topklab.kernels.sieve.tracing import trace
@@ -12,9 +12,9 @@ SIEVE = Variant(
     summary="The default engine: a bound, one filtering read, then ranking on chip",
     limits="none",
     plan=plan,
-    objection=objection,
-    sources=lambda problem, plan, traced: [stage.source for stage in program(problem, plan, traced).stages],
-    prepare=prepare,
+    validate=validate,
+    options=("largest=False", "sorted=False", "lengths", "index_dtype"),
+    program=program,
     trace=trace,
     model=model,
     candidates=candidates,

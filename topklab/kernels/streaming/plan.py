@@ -34,10 +34,10 @@ def plan(problem: Problem, device: Device) -> StreamingPlan | Refusal:
     if problem.n > _TILE // 2 and problem.rows * columns < _TILE * device.sms:
         columns = _TILE  # tiles of many rows would leave SMs idle during a long walk
     chosen = StreamingPlan(_TILE // columns, columns, slots, _WARPS)
-    return objection(problem, chosen, device) or chosen
+    return validate(problem, chosen, device) or chosen
 
 
-def objection(problem: Problem, plan: StreamingPlan, device: Device) -> Refusal | None:
+def validate(problem: Problem, plan: StreamingPlan, device: Device) -> Refusal | None:
     if not isinstance(plan, StreamingPlan):
         return Refusal(f"it needs a StreamingPlan, not {type(plan).__name__}")
     if any(type(size) is not int or size != next_power_of_two(size) for size in vars(plan).values()):

@@ -23,7 +23,7 @@ from topklab.lab.bench import timing
 from topklab.lab.bench.loop import Entry, check_then_time
 from topklab.lab.check.judge import Judge, Result
 from topklab.ops.topk.function import topk
-from topklab.ops.topk.inspection import checked_problem
+from topklab.ops.topk.inspection import checked_call
 from topklab.runtime.devices import device_of
 
 _MARGIN = 1.03  # a default plan keeps its place unless it is this much slower, so that noise changes nothing
@@ -80,10 +80,9 @@ def autotune(
         store: whether `topk` uses the winners from now on, in this and later processes, for problems of this class.
         progress: whether to show a progress bar.
     """
-    problem, lengths = checked_problem(x, k, dim, largest, sorted, lengths, index_dtype)
-    x = torch.atleast_1d(x.detach().resolve_neg())
+    _, (x, lengths), problem = checked_call(x, k, dim, largest, sorted, lengths=lengths, index_dtype=index_dtype)
     if not describe(x, problem.k, dim):
-        raise ValueError("topk copies a tensor with these strides a slab at a time; tune x.contiguous() instead")
+        raise ValueError("topk rearranges a tensor with these strides; tune x.contiguous() instead")
     device = device_of(x.device)
     entrants: Iterable[Trial] = _entrants(problem, device, variants)
     if progress:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import torch
 
 from topklab.core.device import Device
 from topklab.core.problem import describe
+from topklab.core.torch_private import native_overrides
 from topklab.dispatch.choice import choose
 from topklab.dispatch.registry import lookup
 from topklab.lab.bench.floor import Floor
@@ -47,8 +47,7 @@ def _torch(w: Workload, sorted: bool, x: torch.Tensor) -> tuple[Call, str]:
 
 def _torch_kernel(x: torch.Tensor, k: int, dim: int, largest: bool, sorted: bool) -> str:
     """Which kernel torch runs: `aten`, or `cutedsl` where the gate of its own override (from 2.13 on) says so."""
-    registered = getattr(sys.modules.get("torch._native.registry"), "_graphs", {})
-    overrides = registered.get(("topk", x.device.type.upper()), ())
+    overrides = native_overrides("topk", x.device.type.upper())
     return next(
         (node.dsl_name for node in overrides if node.active and node.cond_fn(x, k, dim, largest, sorted)), "aten"
     )

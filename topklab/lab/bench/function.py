@@ -173,7 +173,9 @@ def _given(x_or_shape: Any) -> torch.Tensor:
 
 
 def _workload(x: torch.Tensor, k: int, dim: int, largest: bool, sorted: bool) -> Workload:
-    k, dim = arguments.check_types(x, k, dim, largest, sorted, torch.int64)
+    arguments.check_input(x)
+    k, dim = arguments.as_int("k", k), arguments.as_dim(x, dim)
+    largest, sorted = arguments.as_bool("largest", largest), arguments.as_bool("sorted", sorted)
     if not (x.dim() and x.numel() and 1 <= k <= x.shape[dim]):
         raise ValueError(f"there is nothing to time for k={k} on shape {tuple(x.shape)}: it takes 1 <= k <= n")
     last = dim % x.dim() == x.dim() - 1

@@ -13,6 +13,7 @@ from topklab.core.errors import UnsupportedError, require
 from topklab.core.integers import ceil_div, next_power_of_two
 from topklab.core.keys import bits_of
 from topklab.kernels.streaming.model import walk
+from topklab.ops.topk.operator import TOPK, TopKRequest
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 _INDEX_BITS = 16
@@ -25,7 +26,8 @@ def published_streaming(x: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Te
 
     An index may be out of range. The values are decoded from the keys, so nothing is read at such an index.
     """
-    k, _ = arguments.check_call(x, k, -1, True, True, torch.int64)
+    k = arguments.as_int("k", k)
+    TOPK.outputs(TopKRequest(k), (x, None))
     arguments.check_device(x)
     if x.dtype not in _DTYPES or x.ndim == 0 or x.shape[-1] > 1 << _INDEX_BITS:
         raise UnsupportedError(f"the published kernel takes 16- and 32-bit floats, in rows of up to {1 << _INDEX_BITS}")

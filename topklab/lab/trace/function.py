@@ -1,16 +1,14 @@
 """topklab.trace, whose result draws itself, converts to DataFrames, and saves and loads. Imports only torch."""
 
-import functools
 import operator
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from topklab.calls import arguments
+from topklab.calls import arrays
 from topklab.core import trace as records
 from topklab.core.errors import require
 from topklab.core.outline import Outline, outline_of
@@ -61,17 +59,29 @@ def load_trace(path: str | os.PathLike[str]) -> Trace:
     return files.load(Trace, Path(path).expanduser())
 
 
-def _outlined(record: Callable[..., records.Trace]) -> Callable[..., Trace]:
-    """Wraps the plain tracing function, so that its result also holds the outline of the input that charts draw."""
+def trace(
+    x: Any,
+    k: int,
+    dim: int = -1,
+    largest: bool = True,
+    sorted: bool = True,
+    *,
+    variant: str | None = None,
+    plan: Any = None,
+    lengths: Any = None,
+    index_dtype: Any = torch.int64,
+) -> Trace:
+    """Run `topk` with these arguments and record its steps.
 
-    @functools.wraps(record, assigned=("__name__", "__qualname__", "__doc__"))
-    def trace(x: torch.Tensor, k: int, dim: int = -1, *more: Any, lengths: Any = None, **options: Any) -> Trace:
-        made = record(x, k, dim, *more, lengths=lengths, **options)
-        lengths = None if lengths is None else arguments.as_lengths(lengths, x, arguments.as_dim(x, dim))
-        rows = torch.atleast_1d(x.detach().resolve_neg()).movedim(dim, -1)
-        return Trace(**_fields_of(made), outline=outline_of(rows, made.problem.largest, lengths))
-
-    return trace
+    On a CUDA tensor or a CuPy array the kernels record them, and on a CPU tensor or a NumPy array the variant's model
+    does. The trace holds tensors either way.
+    """
+    options = {"variant": variant, "plan": plan, "lengths": lengths, "index_dtype": index_dtype}
+    with arrays.on_stream_of(x):
+        request, (x, lengths), problem = inspection.checked_call(x, k, dim, largest, sorted, **options)
+        made = inspection.run_traced(request, (x, lengths), problem)
+        outline = outline_of(x.movedim(request.dim, -1), largest, lengths)
+    return Trace(**_fields_of(made), outline=outline)
 
 
 def _frame(pandas: Any, lines: dict[int, dict[str, Any]]) -> Any:
@@ -82,6 +92,3 @@ def _frame(pandas: Any, lines: dict[int, dict[str, Any]]) -> Any:
 
 def _fields_of(record: Any) -> dict[str, Any]:
     return {each.name: getattr(record, each.name) for each in fields(record)}
-
-
-trace = _outlined(inspection.trace)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from topklab.core.integers import ceil_div
+from topklab.core.keys import dtype_name
 
 SCORES = ("topk_softmax", "softmax", "sigmoid", "raw")
 RENORMALIZE_EPSILON = 1e-20  # DeepSeek-V3's: scores that all underflow give weights of 0, not 0 / 0
@@ -22,6 +23,11 @@ class Router:
     groups: int = 1
     top_groups: int = 1
     renormalize: bool = False
+    weight_dtype: torch.dtype | None = None  # None stands for `dtype`.
+
+    @property
+    def summary(self) -> str:
+        return f"routing to {self.k} of {self.experts} experts by {dtype_name(self.dtype)} logits"
 
     @property
     def group_size(self) -> int:
@@ -50,7 +56,7 @@ class Batch(NamedTuple):
 class Routing(NamedTuple):
     """Where each row goes."""
 
-    weights: torch.Tensor  # [..., k], in the logits' dtype
+    weights: torch.Tensor  # [..., k], in the logits' dtype unless `weight_dtype` names another
     indices: torch.Tensor  # [..., k] int64, ascending unless the caller gave them
     bitmatrix: torch.Tensor  # [..., ceil(experts / 32)] int32: expert e is bit e % 32 of word e // 32
     counts: torch.Tensor | None  # [experts] int32: the rows that go to each expert

@@ -1,95 +1,144 @@
-"""torch.ops.topklab.route: what compilers and dispatch modes see of route."""
+"""The routing operator, and the operator of its backward pass."""
 
 from typing import Any
 
 import torch
 
-from topklab.calls.library import LIBRARY, define
-from topklab.ops.route import eager as route_eager
-from topklab.ops.route.layer import Batch, Router, Routing
-from topklab.ops.route.tiles import launch as route_launch
+from topklab.calls import library, paths
+from topklab.calls.operator import BatchDim, Inputs, Operator, Output, Outputs, Planned
+from topklab.core import torch_private
+from topklab.core.device import Device
+from topklab.kernels.variant import Refusal
+from topklab.ops.route.request import INPUT_NAMES, RouteRequest, batch_of, check, readable, router_of
+from topklab.ops.route.teams import launch as teams
+from topklab.ops.route.teams.plan import MOST_ROWS, plan_teams
+from topklab.ops.route.tiles import launch as tiles
+from topklab.ops.route.tiles.plan import plan_route
 from topklab.ops.route.twin import route_in_torch
 
-# A checked Router and Batch, spelled out. The logits are [rows, experts].
 _CALL = (
     "Tensor logits, Tensor? bias, Tensor? given, Tensor? device_n_rows, SymInt? n_rows, float scale, "
     "SymInt k, str scores, int groups, int top_groups, bool renormalize"
 )
 
 
-def run(router: Router, batch: Batch, counts: bool) -> Routing:
-    logits, bias, given, n_rows, scale = batch
-    limits = (n_rows, None) if isinstance(n_rows, torch.Tensor) else (None, n_rows)
-    layer = (router.k, router.scores, router.groups, router.top_groups, router.renormalize)
-    weights, indices, bitmatrix, tallies = ROUTE(logits, bias, given, *limits, scale, *layer, counts)
-    return Routing(weights, indices, bitmatrix, tallies if counts else None)
-
-
-def _parse(
-    logits: torch.Tensor, bias: Any, given: Any, device_n_rows: Any, n_rows: Any, scale: float, k: int, *layer: Any
-) -> tuple[Router, Batch]:
-    """A compiler may have changed any tensor's strides, and only the logits' are free."""
-    bias, given = (None if t is None else t.contiguous() for t in (bias, given))
-    batch = Batch(logits, bias, given, n_rows if device_n_rows is None else device_n_rows, scale)
-    return Router(logits.shape[1], k, logits.dtype, *layer), batch
-
-
-def _forward(*inputs: Any) -> tuple[torch.Tensor, ...]:
-    """An operator cannot return None, so counts that were not asked for are empty."""
-    router, batch = _parse(*inputs[:-1])
-    *dense, counts = route_eager.run(router, batch._replace(logits=batch.logits.detach()), inputs[-1])
-    return *(t.contiguous() for t in dense), batch.logits.new_empty(0, dtype=torch.int32) if counts is None else counts  # type: ignore[union-attr]
-
-
-def _fake_forward(*inputs: Any) -> tuple[torch.Tensor, ...]:
-    router, batch = _parse(*inputs[:-1])
-    new, rows = batch.logits.new_empty, batch.logits.shape[0]
-    return (
-        new((rows, router.k)),
-        new((rows, router.k), dtype=torch.int64),
-        new((rows, (router.experts + 31) // 32), dtype=torch.int32),
-        new(router.experts if inputs[-1] else 0, dtype=torch.int32),
+class Route(Operator[RouteRequest]):
+    name = "route"
+    schema = (
+        f"({_CALL}, bool counts, ScalarType? weight_dtype=None) "
+        "-> (Tensor weights, Tensor indices, Tensor bitmatrix, Tensor counts)"
     )
+    request_type = RouteRequest
+    input_names = INPUT_NAMES
+    output_names = ("weights", "indices", "bitmatrix", "counts")
+    transforms_use_twin = True
+
+    def outputs(self, request: RouteRequest, inputs: Inputs) -> tuple[Output | None, ...]:
+        check(request, inputs)
+        logits = inputs[0]
+        *leading, experts = logits.shape
+        return (
+            Output((*leading, request.k), request.weight_dtype or logits.dtype),
+            Output((*leading, request.k), torch.int64),
+            Output((*leading, (experts + 31) // 32), torch.int32),
+            Output((experts,), torch.int32) if request.counts else None,
+        )
+
+    def readable(self, request: RouteRequest, inputs: Inputs) -> Inputs:
+        return readable(inputs)
+
+    def plan(self, request: RouteRequest, inputs: Inputs, device: Device) -> Planned:
+        """The team kernel if it takes the call, else Triton's, and else the twin."""
+        router, batch = router_of(request, inputs[0]), batch_of(request, inputs)
+        if batch.given is not None:
+            team_plan: Any = Refusal("the team kernel only chooses experts, and these are given")
+        elif len(batch.logits) > MOST_ROWS:
+            team_plan = Refusal(f"the team kernel takes up to {MOST_ROWS} rows")
+        else:
+            team_plan = plan_teams(router, device)
+        if not isinstance(team_plan, Refusal):
+            program = teams.forward(router, team_plan, batch, request.counts)
+            return Planned(router, "teams", team_plan, "the fastest kernel", program)
+        tile_plan = plan_route(router)
+        if isinstance(tile_plan, Refusal):
+            return Planned(router, "twin", None, tile_plan.reason, None)
+        return Planned(router, "tiles", tile_plan, team_plan.reason, tiles.forward(router, tile_plan, batch))
+
+    def twin(self, request: RouteRequest, inputs: Inputs) -> Outputs:
+        logits = inputs[0]
+        routing = route_in_torch(router_of(request, logits), batch_of(request, inputs), request.counts)
+        by_row = (routing.weights, routing.indices, routing.bitmatrix)
+        return *(result.reshape(*logits.shape[:-1], result.shape[1]).contiguous() for result in by_row), routing.counts
+
+    def batch_dims(self, request: RouteRequest, inputs: Inputs) -> list[BatchDim]:
+        counts: Any = "sum" if request.counts else None
+        return [BatchDim((d, None, d, None), (d, d, d, counts)) for d in _splittable_dims(request, inputs)]
+
+    def is_differentiable(self, request: RouteRequest) -> bool:
+        return True
+
+    def saved(self, request: RouteRequest, inputs: Inputs, outputs: Outputs) -> tuple[torch.Tensor | None, ...]:
+        """The bias bears only on the choice of experts. If they were given, the indices stand in the inputs too."""
+        logits, _, given, device_n_rows = inputs
+        indices = outputs[1]
+        return indices, logits, None, None if given is None else indices, device_n_rows
+
+    def gradient(self, request: RouteRequest, shape: torch.Size, saved: Inputs, upstream: torch.Tensor) -> torch.Tensor:
+        if torch.is_grad_enabled():  # The gradient will be differentiated again, which the kernel does not allow.
+            return _gradient_by_twin(request, saved[0], saved[1:], upstream, create_graph=True)
+        return paths.call(ROUTE_BACKWARD, request, (upstream, *saved))[0]
 
 
-def _backward(weights_grad: torch.Tensor, indices: torch.Tensor, *call: Any) -> torch.Tensor:
-    router, batch = _parse(*call)
-    if route_eager.fused_plan(router, batch):
-        with torch.cuda.device(indices.get_device()):
-            return route_launch.backward(router, batch, indices.contiguous(), weights_grad)
-    # The dispatcher turns autograd off for a kernel, and the twin has no other gradient.
-    with torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.AutogradFunctionality, False), torch.enable_grad():
-        logits = batch.logits.detach().requires_grad_()
-        weights = route_in_torch(router, batch._replace(logits=logits, given=indices), False).weights
-        return torch.autograd.grad(weights, logits, weights_grad)[0].contiguous()
+class RouteBackward(Operator[RouteRequest]):
+    """The gradient of the logits. Only `Route.gradient` calls it, so its arguments have been checked."""
+
+    name = "route_backward"
+    schema = f"(Tensor weights_grad, Tensor indices, {_CALL}) -> Tensor"
+    request_type = RouteRequest
+    input_names = ("weights_grad", "indices", *INPUT_NAMES)
+    output_names = ("logits_grad",)
+
+    def outputs(self, request: RouteRequest, inputs: Inputs) -> tuple[Output]:
+        logits = inputs[2]
+        return (Output(tuple(logits.shape), logits.dtype),)
+
+    def readable(self, request: RouteRequest, inputs: Inputs) -> Inputs:
+        return inputs[0].contiguous(), inputs[1].contiguous(), *readable(inputs[2:])
+
+    def plan(self, request: RouteRequest, inputs: Inputs, device: Device) -> Planned:
+        """Triton's kernels take every layer that the team kernel does, so one backward kernel serves both."""
+        router = router_of(request, inputs[2])
+        refusal = plan_route(router)
+        if isinstance(refusal, Refusal):
+            return Planned(router, "twin", None, refusal.reason, None)
+        return Planned(router, "tiles", None, "the only kernel", tiles.backward(router, batch_of(request, inputs[2:])))
+
+    def twin(self, request: RouteRequest, inputs: Inputs) -> Outputs:
+        weights_grad, indices, logits, *others = inputs
+        with torch_private.autograd_inside_kernel():
+            leaf = logits.detach().requires_grad_()
+            return (
+                _gradient_by_twin(request, indices, (leaf, *others), weights_grad, create_graph=False).contiguous(),
+            )
+
+    def batch_dims(self, request: RouteRequest, inputs: Inputs) -> list[BatchDim]:
+        return [BatchDim((d, d, d, None, d, None), (d,)) for d in _splittable_dims(request, inputs[2:])]
 
 
-def _fake_backward(weights_grad: torch.Tensor, indices: torch.Tensor, logits: torch.Tensor, *_: Any) -> torch.Tensor:
-    return logits.new_empty(logits.shape)
+ROUTE = library.register(Route())
+ROUTE_BACKWARD = library.register(RouteBackward())
 
 
-ROUTE = define(
-    "route",
-    f"({_CALL}, bool counts) -> (Tensor weights, Tensor indices, Tensor bitmatrix, Tensor counts)",
-    _forward,
-    _fake_forward,
-)
-ROUTE_BACKWARD = define(
-    "route_backward", f"(Tensor weights_grad, Tensor indices, {_CALL}) -> Tensor", _backward, _fake_backward
-)
+def _splittable_dims(request: RouteRequest, inputs: Inputs) -> range:
+    """`n_rows` counts through the rows of the whole batch, so a part of the batch cannot apply it."""
+    logits, _, _, device_n_rows = inputs
+    return range(logits.ndim - 1 if request.n_rows is None and device_n_rows is None else 0)
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, ...]) -> None:
-    logits, _, given, device_n_rows, *ctx.scalars, _ = inputs
-    ctx.was_given = given is not None
-    ctx.save_for_backward(logits, output[1], device_n_rows)
-
-
-@torch.autograd.function.once_differentiable
-def _differentiate(ctx: Any, weights_grad: torch.Tensor, *_: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    logits, indices, device_n_rows = ctx.saved_tensors
-    call = (logits, None, indices if ctx.was_given else None, device_n_rows, *ctx.scalars)
-    return ROUTE_BACKWARD(weights_grad, indices, *call), *[None] * len(call)
-
-
-torch.library.register_autograd("topklab::route", _differentiate, setup_context=_remember, lib=LIBRARY)
+def _gradient_by_twin(
+    request: RouteRequest, indices: torch.Tensor, inputs: Inputs, upstream: torch.Tensor, create_graph: bool
+) -> torch.Tensor:
+    logits, _, _, device_n_rows = inputs
+    request = request._replace(counts=False, weight_dtype=upstream.dtype)
+    weights = ROUTE.twin(request, (logits, None, indices, device_n_rows))[0]
+    return torch.autograd.grad(weights, logits, upstream, create_graph=create_graph)[0]

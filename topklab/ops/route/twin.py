@@ -9,9 +9,9 @@ from topklab.ops.topk.function import topk
 
 
 def route_in_torch(router: Router, batch: Batch, counts: bool) -> Routing:
-    logits = batch.logits.to(torch.promote_types(router.dtype, torch.float32))
-    live = torch.arange(len(logits), device=logits.device)[:, None] < (
-        len(logits) if batch.n_rows is None else batch.n_rows
+    logits = batch.logits.to(torch.float64 if torch.float64 in (router.dtype, router.weight_dtype) else torch.float32)
+    live = torch.arange(logits.shape[0], device=logits.device)[:, None] < (
+        logits.shape[0] if batch.n_rows is None else batch.n_rows
     )
     logits = logits.where(live, 0)  # whatever lies in a later row, its gradient is 0
     scores = {"softmax": lambda x: x.softmax(1), "sigmoid": torch.sigmoid}.get(router.scores, lambda x: x)
@@ -31,9 +31,9 @@ def route_in_torch(router: Router, batch: Batch, counts: bool) -> Routing:
     weights = (weights.softmax(1) if router.scores == "topk_softmax" else weights).where(valid, 0)
     if router.renormalize:
         weights = weights / (weights.sum(1, keepdim=True) + RENORMALIZE_EPSILON)
-    weights = (weights * batch.scale).where(valid, 0).to(router.dtype)
+    weights = (weights * batch.scale).where(valid, 0).to(router.weight_dtype or router.dtype)
 
-    bits = valid.new_zeros(len(logits), 32 * router.words + 1)  # the last column takes the slots without an expert
+    bits = valid.new_zeros(logits.shape[0], 32 * router.words + 1)  # the last column takes the slots without an expert
     bits = bits.scatter(1, indices.where(valid, 32 * router.words), True)[:, :-1]
     places = torch.arange(32, dtype=torch.int32, device=bits.device)
     bitmatrix = (bits.unflatten(1, (router.words, 32)).int() << places).sum(2, dtype=torch.int32)

@@ -1,88 +1,28 @@
-"""Looking at a call without, or while, running it: variants, explain and trace."""
+"""Looking at a top-k call without running it, or while it runs: explain, warmup and trace."""
 
-import dataclasses
-import html
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from topklab.calls import arguments
+from topklab.calls.explain import Explanation, plannable
+from topklab.calls.operator import Inputs
+from topklab.calls.pieces import dense_problem
 from topklab.core.device import Device
-from topklab.core.keys import DTYPES, dtype_name
 from topklab.core.problem import Problem, describe
 from topklab.core.trace import Step, Trace
-from topklab.dispatch.choice import candidates_of, choose, plan_or_refusal
-from topklab.dispatch.registry import registry
-from topklab.dispatch.tunings import winners_for
-from topklab.kernels.variant import Refusal, Tensors, Variant
-from topklab.ops.topk import runners
-from topklab.runtime.cache import compiled
+from topklab.dispatch.choice import choose
+from topklab.kernels.layout import Tensors
+from topklab.kernels.models import model_program
+from topklab.ops.topk.function import topk
+from topklab.ops.topk.operator import TOPK, TopKRequest, along_axis, problem_options
 from topklab.runtime.devices import device_of
 
-_MOST_TRACED_OUTPUTS = 1 << 22  # steps are Python objects
-
-
-class Variants(dict[str, Variant]):
-    """Variants by name. Shows as a table."""
-
-    def table(self) -> list[tuple[str, ...]]:
-        rows = [("variant", "what it is", "dtypes", "limits", "gives up")]
-        for variant in self.values():
-            dtypes = "all" if variant.dtypes == DTYPES else ", ".join(map(dtype_name, variant.dtypes))
-            broken = [name for name, kept in dataclasses.asdict(variant.promises).items() if not kept]
-            rows.append((variant.name, variant.summary, dtypes, variant.limits, ", ".join(broken) or "nothing"))
-        return list(rows)
-
-    def __repr__(self) -> str:
-        header, *rows = self.table()
-        return "\n".join(f"| {' | '.join(row)} |" for row in (header, ("---",) * len(header), *rows))
-
-    def _repr_html_(self) -> str:
-        rows = (
-            "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for tag in ["td" if number else "th"] for cell in row)
-            for number, row in enumerate(self.table())
-        )
-        return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
-
-
-def variants() -> Variants:
-    """Every variant, with its promises and limits."""
-    return Variants(registry())
-
-
-class KernelReport(NamedTuple):
-    name: str
-    registers: int | None
-    spill_bytes: int | None
-
-
-@dataclass(frozen=True, repr=False)
-class Explanation:
-    problem: Problem
-    device: Device
-    variant: str
-    plan: Any  # edit it with dataclasses.replace, and pass it to topk as plan=
-    reason: str
-    others: dict[str, str]  # why each other variant does not run
-    kernels: tuple[KernelReport, ...]
-    candidates: dict[str, list[Any]]  # by variant that takes the problem: its own plan, then the others worth timing
-
-    def __repr__(self) -> str:
-        p = self.problem
-        return "\n".join(
-            (
-                f"top {p.k} of {p.rows} x {p.n} {dtype_name(p.dtype)} on {self.device.name}",
-                f"{self.variant} ({self.reason}): {self.plan}",
-                *(f"  {k.name}: {k.registers} registers, {k.spill_bytes} bytes spilled" for k in self.kernels),
-                *(f"  also possible: {plan}" for plan in self.candidates[self.variant] if plan != self.plan),
-                *(f"not {name}: {why}" for name, why in self.others.items()),
-            )
-        )
+_MAX_TRACED_WINNERS = 1 << 22  # A trace's steps are Python objects.
 
 
 def explain(
-    x: torch.Tensor,
+    x: Any,
     k: int,
     dim: int = -1,
     largest: bool = True,
@@ -90,81 +30,81 @@ def explain(
     *,
     variant: str | None = None,
     plan: Any = None,
-    lengths: torch.Tensor | None = None,
-    index_dtype: torch.dtype = torch.int64,
-    device: Device | None = None,
+    lengths: Any = None,
+    index_dtype: Any = torch.int64,
+    device: Device | torch.device | str | int | None = None,
 ) -> Explanation:
-    """What `topk` would run on a GPU for these arguments, and why. Compiles the kernels, but needs no GPU.
+    """What `topk` would run on a GPU for these arguments, and why. It compiles the kernels, but needs no GPU.
 
-    x may be a CPU or meta tensor. The plan is for `device`: by default x's GPU, or else an H100.
+    x may also be a CPU or meta tensor, or an array. The other operators have the same as a method, such as
+    `topklab.argmax.explain`.
+
+    Args:
+        device: The GPU to plan for, as a `Device` or by any of torch's names for it. By default it is x's GPU, or
+            else an H100.
     """
-    problem, _ = checked_problem(x, k, dim, largest, sorted, lengths, index_dtype)
-    device = device or device_of(x.device)
-    choice = choose(problem, device, variant, plan)
-    timed = {found.variant: f"it took {found.microseconds:.1f} us, and " for found in winners_for(problem, device)}
-    lost = f"{choice.variant.name} is {choice.reason}"
-    others = {
-        other.name: _why_not(other, problem, device, timed.get(other.name, "") + lost)
-        for other in registry().values()
-        if other is not choice.variant
-    }
-    cubins = {source: compiled(source, device.arch) for source in choice.variant.sources(problem, choice.plan, False)}
-    kernels = tuple(KernelReport(source.label, cubin.registers, cubin.spill_bytes) for source, cubin in cubins.items())
-    listed = {name: plans for name, found in registry().items() if (plans := candidates_of(found, problem, device))}
-    return Explanation(problem, device, choice.variant.name, choice.plan, choice.reason, others, kernels, listed)
+    options = {"variant": variant, "plan": plan, "lengths": lengths, "index_dtype": index_dtype}
+    return topk.explain(x, k, dim, largest, sorted, device=device, **options)
 
 
-def trace(
-    x: torch.Tensor,
+def warmup(
+    x: Any,
     k: int,
     dim: int = -1,
     largest: bool = True,
     sorted: bool = True,
     *,
     variant: str | None = None,
-    plan: Any = None,
-    lengths: torch.Tensor | None = None,
-    index_dtype: torch.dtype = torch.int64,
-) -> Trace:
-    """Run `topk` and record its steps: from the kernels on a CUDA tensor, from the variant's model on a CPU one."""
-    problem, lengths = checked_problem(x, k, dim, largest, sorted, lengths, index_dtype)
+    lengths: Any = None,
+    index_dtype: Any = torch.int64,
+    device: Device | torch.device | str | int | None = None,
+) -> list[str]:
+    """Compile what `topk` needs for these arguments, at every batch size up to x's. Returns the kernels' names.
+
+    The batch is x's first dimension other than `dim`, and x's values do not matter. A CUDA tensor also gets each
+    kernel loaded and run. The other operators have the same as a method, such as `topklab.route.warmup`.
+
+    Args:
+        device: The GPU for which a meta or CPU tensor fills the kernel cache. By default it is the current GPU, or
+            else an H100.
+    """
+    options = {"variant": variant, "lengths": lengths, "index_dtype": index_dtype}
+    return topk.warmup(x, k, dim, largest, sorted, device=device, **options)
+
+
+def checked_call(*args: Any, **kwargs: Any) -> tuple[TopKRequest, Inputs, Problem]:
+    """For `topk`'s arguments: the request, the readable (x, lengths), and the problem.
+
+    If x's strides fold into no problem, the problem is that of a contiguous copy.
+    """
+    request, inputs, _ = topk.parse(*args, **kwargs)
+    request, (x, lengths) = plannable(TOPK, request, inputs)
+    if request.k == 0 or x.numel() == 0:
+        raise ValueError("no kernel runs for an empty result, so there is no plan")
+    x, k, dim = along_axis(request, x)
+    options = problem_options(request, lengths)
+    problem = describe(x, k, dim, **options) or dense_problem(x, k, dim, **options)
+    return request._replace(k=k, dim=dim), (x, lengths), problem
+
+
+def run_traced(request: TopKRequest, inputs: Inputs, problem: Problem) -> Trace:
+    """Run what `checked_call` gave, and record its steps: by the kernels on a GPU, and by the model on the CPU."""
+    x, lengths = inputs
     arguments.check_device(x)
-    if problem.rows * problem.k > _MOST_TRACED_OUTPUTS:
-        raise ValueError(f"a trace holds at most {_MOST_TRACED_OUTPUTS} winners, not {problem.rows * problem.k}")
-    choice = choose(problem, device_of(x.device), variant, plan)
-    x = torch.atleast_1d(x.detach().resolve_neg())
-    shape = [problem.k if d == dim % x.ndim else size for d, size in enumerate(x.shape)]
-    tensors = Tensors(
-        x if describe(x, k, dim) else x.contiguous(), x.new_empty(shape), x.new_empty(shape, dtype=index_dtype), lengths
-    )
+    if type(x) is not torch.Tensor:
+        raise TypeError(f"a trace needs an ordinary tensor or an array, not a {type(x).__name__}")
+    for tensor in inputs:
+        if tensor is not None:
+            arguments.check_has_memory(tensor)
+    if problem.rows * problem.k > _MAX_TRACED_WINNERS:
+        raise ValueError(f"a trace holds at most {_MAX_TRACED_WINNERS} winners, not {problem.rows * problem.k}")
+    variant, plan, _ = choose(problem, device_of(x.device), request.variant, request.plan)
+    values, indices = (x.new_empty(output.shape, dtype=output.dtype) for output in TOPK.outputs(request, inputs))
+    tensors = Tensors(x if describe(x, request.k, request.dim) else x.contiguous(), lengths, values, indices)
     steps: list[Step] = []
     if x.is_cuda:
         with torch.cuda.device(x.device):
-            steps = choice.variant.trace(problem, choice.plan, tensors)
+            steps = variant.trace(problem, plan, tensors)
     else:
-        runners.run_on_cpu(problem, choice, steps, tensors)
-    source = "gpu" if x.is_cuda else "model"
-    return Trace(choice.variant.name, source, problem, choice.plan, tuple(steps), tensors.values, tensors.indices)  # type: ignore[arg-type]
-
-
-def checked_problem(
-    x: torch.Tensor, k: int, dim: int, largest: bool, sorted: bool, lengths: Any, index_dtype: torch.dtype
-) -> tuple[Problem, torch.Tensor | None]:
-    """The problem of a call that runs a kernel, and its lengths made dense. If x does not fold, that of a copy."""
-    k, dim = arguments.check_call(x, k, dim, largest, sorted, index_dtype)
-    if k == 0 or x.numel() == 0:
-        raise ValueError("no kernel runs for an empty result, so there is no plan")
-    lengths = None if lengths is None else arguments.as_lengths(lengths, x, dim)
-    sorted = sorted or torch.are_deterministic_algorithms_enabled()
-    options = (k, dim, largest, sorted, index_dtype, None if lengths is None else lengths.dtype)
-    x = torch.atleast_1d(x)
-    problem = describe(x, *options) or describe(torch.empty(x.shape, dtype=x.dtype, device="meta"), *options)
-    assert problem, "a dense tensor always folds"
-    return problem, lengths
-
-
-def _why_not(variant: Variant, problem: Problem, device: Device, otherwise: str) -> str:
-    plan = plan_or_refusal(variant, problem, device)
-    if isinstance(plan, Refusal):
-        return plan.reason
-    return otherwise if variant.promises.whole_contract else "it promises less than the contract, so runs only by name"
+        model_program(variant, problem, plan, steps).run(*tensors)
+    return Trace(variant.name, "gpu" if x.is_cuda else "model", problem, plan, tuple(steps), values, indices)

@@ -1,86 +1,165 @@
-"""torch.ops.topklab.topk: what compilers, transforms and dispatch modes see of topk."""
+"""The top-k operator."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import torch
-from torch._functorch.utils import enable_single_level_autograd_function
 
-from topklab.calls import arguments, eager, gradient
-from topklab.calls.eager import Pair
-from topklab.calls.library import LIBRARY, define, untraced
+from topklab.calls import arguments, library, paths
+from topklab.calls.operator import BatchDim, Inputs, Operator, Output, Outputs, Planned
+from topklab.calls.pieces import problem_and_pieces
+from topklab.core.device import Device
+from topklab.dispatch import choice
 from topklab.dispatch.registry import lookup
+from topklab.kernels.models import model_program
+from topklab.ops.topk.twin import stable_topk
 
 
-def _fake(
-    x: torch.Tensor,
-    k: int,
-    dim: int,
-    largest: bool,
-    sorted: bool,
-    lengths: torch.Tensor | None,
-    index_dtype: torch.dtype,
-    variant: str | None,
-) -> Pair:
-    """k and the sizes may be symbolic, or known only from data, so nothing here branches on them."""
-    arguments.check_input(x)
-    dim = arguments.as_dim(x, dim)
-    n = x.shape[dim] if x.ndim else 1
-    for holds in (k >= 0, k <= n):
-        torch._check(holds, lambda: arguments.k_out_of_range(k, dim, n))
-    if isinstance(n, int):
-        arguments.check_reach(index_dtype, dim, n)
-    if lengths is not None:
-        arguments.check_lengths(lengths, x, dim)
-    if variant is not None:
-        lookup(variant)
-    shape = [k if d == dim else size for d, size in enumerate(x.shape)]
-    return x.new_empty(shape), x.new_empty(shape, dtype=index_dtype)
+class TopKRequest(NamedTuple):
+    k: int
+    dim: int = -1
+    largest: bool = True
+    sorted: bool = True
+    index_dtype: torch.dtype = torch.int64
+    variant: str | None = None
+    plan: Any = None
 
 
-TOPK = define(
-    "topk",
-    "(Tensor x, SymInt k, int dim, bool largest, bool sorted, Tensor? lengths, ScalarType index_dtype, str? variant)"
-    " -> (Tensor values, Tensor indices)",
-    eager.select,
-    _fake,
-)
+class TopK(Operator[TopKRequest]):
+    name = "topk"
+    schema = (
+        "(Tensor x, SymInt k, int dim, bool largest, bool sorted, Tensor? lengths, ScalarType index_dtype, "
+        "str? variant) -> (Tensor values, Tensor indices)"
+    )
+    request_type = TopKRequest
+    input_names = ("x", "lengths")
+    output_names = ("values", "indices")
+
+    def outputs(self, request: TopKRequest, inputs: Inputs) -> tuple[Output, Output]:
+        x, lengths = inputs
+        arguments.check_input(x)
+        dim = arguments.as_dim(x, request.dim)
+        n = x.shape[dim] if x.ndim else 1
+        arguments.check_index_dtype(request.index_dtype, dim, n)
+        arguments.check_k(request.k, dim, n)
+        if lengths is not None:
+            _check_lengths(lengths, x, dim)
+        if request.variant is not None:
+            lookup(request.variant)
+        shape = tuple(request.k if d == dim else size for d, size in enumerate(x.shape))
+        return Output(shape, x.dtype), Output(shape, request.index_dtype)
+
+    def readable(self, request: TopKRequest, inputs: Inputs) -> Inputs:
+        x, lengths = inputs
+        if lengths is None:
+            return inputs
+        lengths = arguments.dense_integers(lengths)
+        batch_shape = _batch_shape(x, request.dim)
+        return x, lengths if lengths.shape == batch_shape else lengths.view(batch_shape)
+
+    def plan(self, request: TopKRequest, inputs: Inputs, device: Device) -> Planned:
+        x, k, dim = along_axis(request, inputs[0])
+        problem, pieces = problem_and_pieces(x, k, dim, **problem_options(request, inputs[1]))
+        variant, plan, reason = choice.choose(problem, device, request.variant, request.plan)
+        program = variant.program(problem, plan, False)
+        return Planned(problem, variant.name, plan, reason, program, model_program(variant, problem, plan), pieces)
+
+    def twin(self, request: TopKRequest, inputs: Inputs) -> Outputs:
+        x, lengths = self.readable(request, inputs)
+        rows, k, dim = along_axis(request, x)
+        values, indices = stable_topk(rows, k, dim, request.largest, request.sorted, lengths)
+        if x.ndim == 0:
+            values, indices = values.reshape(()), indices.reshape(())
+        return values, indices if request.index_dtype == torch.int64 else indices.int()
+
+    def batch_dims(self, request: TopKRequest, inputs: Inputs) -> list[BatchDim]:
+        x, lengths = inputs
+        dim = arguments.dim_among(x.ndim, request.dim)
+        others = [d for d in range(x.ndim) if d != dim]
+        if lengths is None or lengths.ndim == x.ndim:
+            return [BatchDim((d, d), (d, d)) for d in others]
+        if lengths.ndim == len(others):
+            return [BatchDim((d, in_lengths), (d, d)) for in_lengths, d in enumerate(others)]
+        return []  # Flat lengths have no dimension that matches one of x's.
+
+    def repeatable(self, request: TopKRequest) -> TopKRequest:
+        return request if request.sorted else request._replace(sorted=True)
+
+    def uses_model(self, request: TopKRequest) -> bool:
+        return request.variant is not None or request.plan is not None
+
+    def alternatives(self, planned: Planned, device: Device) -> tuple[dict[str, str], dict[str, list[Any]]]:
+        problem = planned.problem
+        return choice.why_not_others(problem, device, planned.variant, planned.reason), choice.all_candidates(
+            problem, device
+        )
+
+    def is_differentiable(self, request: TopKRequest) -> bool:
+        return True
+
+    def saved(self, request: TopKRequest, inputs: Inputs, outputs: Outputs) -> tuple[torch.Tensor | None, ...]:
+        """Only a call with lengths has empty slots. They have index -1, and pass no derivative on."""
+        indices = outputs[1]
+        return indices, None if inputs[1] is None else indices < 0
+
+    def gradient(self, request: TopKRequest, shape: torch.Size, saved: Inputs, upstream: torch.Tensor) -> torch.Tensor:
+        indices, is_empty = saved
+        # The scatter is out of place for the sake of vmap. With expanded zeros it still writes the result only once.
+        zeros = upstream.new_zeros(()).expand(shape)
+        if is_empty is None:
+            return zeros.scatter(request.dim, indices.long(), upstream)
+        return zeros.scatter_add(request.dim, indices.long().clamp(min=0), upstream.masked_fill(is_empty, 0))
+
+    def tangent(self, request: TopKRequest, saved: Inputs, input_tangent: torch.Tensor) -> torch.Tensor:
+        indices, is_empty = saved
+        if is_empty is None:
+            return input_tangent.gather(request.dim, indices.long())
+        return input_tangent.gather(request.dim, indices.long().clamp(min=0)).masked_fill(is_empty, 0)
+
+    def batched(self, request: TopKRequest, inputs: Inputs) -> Outputs:
+        x, lengths = inputs
+        dim = arguments.dim_among(x.ndim - 1, request.dim) + 1
+        if lengths is not None:
+            lengths = lengths.flatten()
+        if x.ndim > 1:
+            return paths.call(self, request._replace(dim=dim), (x, lengths))
+        values, indices = paths.call(self, request._replace(k=request.k or 1, dim=dim), (x[:, None], lengths))
+        return values[:, 0], indices[:, 0]
 
 
-def _with_derivatives(
-    keyset: torch.DispatchKeySet, x: torch.Tensor, k: int, dim: int, largest: bool, sorted: bool, *rest: Any
-) -> Pair:
-    sorted = sorted or gradient.is_recorded(x)
-    with torch._C._AutoDispatchBelowAutograd():
-        result = TOPK.redispatch(keyset & torch._C._after_autograd_keyset, x, k, dim, largest, sorted, *rest)
-    with enable_single_level_autograd_function():
-        return gradient.join(x, dim, result, rest[0] is not None)
+TOPK = library.register(TopK())
 
 
-def _batched(
-    info: Any,
-    in_dims: tuple[int | None, ...],
-    x: torch.Tensor,
-    k: int,
-    dim: int,
-    largest: bool,
-    sorted: bool,
-    lengths: torch.Tensor | None,
-    *rest: Any,
-) -> tuple[Pair, tuple[int, int]]:
-    """One call for the whole batch, which becomes the leading dimension."""
-
-    def batch_first(t: torch.Tensor, at: int | None) -> torch.Tensor:
-        return t.expand(info.batch_size, *t.shape) if at is None else t.movedim(at, 0)
-
-    x = batch_first(x, in_dims[0])
-    lengths = None if lengths is None else batch_first(lengths, in_dims[5]).flatten()
-    scalars = x.ndim == 1
-    dim = arguments.dim_among(x.ndim - 1, dim) + 1
-    if scalars:  # a 0-dim result holds the element even for k=0
-        x, k = x[:, None], k or 1
-    values, indices = TOPK(x, k, dim, largest, sorted, lengths, *rest)
-    return ((values[:, 0], indices[:, 0]) if scalars else (values, indices)), (0, 0)
+def along_axis(request: TopKRequest, x: torch.Tensor) -> tuple[torch.Tensor, int, int]:
+    """x with at least one dimension, k, and dim from 0. As in torch, a 0-dim x gives its element even for k=0."""
+    if x.ndim == 0:
+        return x.view(1), 1, 0
+    return x, request.k, request.dim % x.ndim
 
 
-LIBRARY.impl("topk", untraced(_with_derivatives), "Autograd", with_keyset=True)
-torch.library.register_vmap("topklab::topk", _batched, lib=LIBRARY)
+def problem_options(request: TopKRequest, lengths: torch.Tensor | None) -> dict[str, Any]:
+    return {
+        "largest": request.largest,
+        "sorted": request.sorted,
+        "index_dtype": request.index_dtype,
+        "lengths_dtype": None if lengths is None else lengths.dtype,
+    }
+
+
+def _batch_shape(x: torch.Tensor, dim: int) -> tuple[int, ...]:
+    dim = arguments.dim_among(x.ndim, dim)
+    return (*x.shape[:dim], *x.shape[dim + 1 :])
+
+
+def _check_lengths(lengths: Any, x: torch.Tensor, dim: int) -> None:
+    """There is one for each row: in the shape of x without `dim`, with `dim` kept at size 1, or flat."""
+    arguments.check_companion("lengths", lengths, x)
+    batch_shape = _batch_shape(x, dim)
+    if lengths.ndim == len(batch_shape):
+        expected = batch_shape
+    elif lengths.ndim == 1:
+        expected = (math.prod(batch_shape),)
+    else:
+        expected = (*x.shape[:dim], 1, *x.shape[dim + 1 :])
+    if lengths.shape != expected:
+        raise RuntimeError(f"lengths needs one entry per row, in shape {batch_shape}, not {tuple(lengths.shape)}")

@@ -7,13 +7,15 @@ from typing import Any
 
 import torch
 
-from topklab.calls import eager
+from topklab.calls.cache import forget_plans
 from topklab.core.device import Device
 from topklab.core.keys import DTYPES, dtype_name
-from topklab.core.problem import Problem
+from topklab.core.problem import Problem, by_row
 from topklab.core.trace import Step
 from topklab.dispatch import registry
-from topklab.kernels.variant import Promises, Refusal, Runner, Tensors, Variant
+from topklab.kernels.layout import Tensors
+from topklab.kernels.variant import Promises, Refusal, Variant
+from topklab.runtime.program import Program, PythonStage
 
 _CONTESTANTS = ("all", "topklab", "torch", "floor")  # these stand beside variants' names in timings and parameters
 
@@ -55,16 +57,16 @@ def register_variant(
             summary=summary,
             limits="largest=True, no lengths" + (", what its `accepts` allows" if accepts else ""),
             plan=own.plan,
-            objection=own.objection,
-            sources=lambda problem, plan, traced: (),
-            prepare=own.prepare,
+            validate=own.validate,
+            options=("sorted=False", "index_dtype"),
+            program=own.program,
             trace=own.trace,
             model=own.model,
             promises=promises if isinstance(promises, Promises) else Promises(**(promises or {})),
             dtypes=dtypes,
         )
     )
-    eager.forget_plans()  # they hold the function that was replaced
+    forget_plans()  # They may hold the function that was replaced.
 
 
 @dataclass(frozen=True)
@@ -75,18 +77,16 @@ class _Own:
     accepts: Callable[[torch.Tensor, int], bool] | None
 
     def plan(self, problem: Problem, device: Device) -> OwnPlan | Refusal:
-        if not problem.largest or problem.ragged:
-            return Refusal("a registered function takes neither largest=False nor lengths")
         like = torch.empty(problem.rows, problem.n, dtype=problem.dtype, device="meta")
         if self.accepts and not self.accepts(like, problem.k):
             return Refusal(f"its `accepts` refuses the top {problem.k} of {problem.rows} x {problem.n}")
         return OwnPlan()
 
-    def objection(self, problem: Problem, plan: Any, device: Device) -> Refusal | None:
+    def validate(self, problem: Problem, plan: Any, device: Device) -> Refusal | None:
         return None if plan == OwnPlan() else Refusal("a registered function takes no plan")
 
-    def prepare(self, problem: Problem, plan: OwnPlan) -> Runner:
-        return lambda tensors: self._fill(problem, tensors, None)
+    def program(self, problem: Problem, plan: OwnPlan, traced: bool) -> Program:
+        return Program([PythonStage(lambda *tensors: self._fill(problem, Tensors(*tensors), None))])
 
     def trace(self, problem: Problem, plan: OwnPlan, tensors: Tensors) -> list[Step]:
         steps: list[Step] = []
@@ -102,11 +102,9 @@ class _Own:
         return indices
 
     def _fill(self, problem: Problem, tensors: Tensors, steps: list[Step] | None) -> None:
-        rows = (
-            tensors.x.detach().as_strided((problem.outer, problem.n, problem.inner), problem.strides).mT.flatten(0, 1)
-        )
+        rows = by_row(tensors.x.detach(), problem, problem.n, problem.strides).flatten(0, 1)
         for target, result in zip((tensors.values, tensors.indices), self._call(rows, problem.k, steps), strict=True):
-            view = target.as_strided((problem.outer, problem.k, problem.inner), problem.out_strides).mT
+            view = by_row(target, problem, problem.k, problem.out_strides)
             view.copy_(result.reshape(view.shape))
 
     def _call(self, rows: torch.Tensor, k: int, steps: list[Step] | None) -> tuple[torch.Tensor, torch.Tensor]:

@@ -59,6 +59,10 @@ def _measure(layer: Router, options: dict[str, Any], eager: Call) -> LayerTimes:
     chosen, expected = (many[0].gather(1, experts).sort().values for experts in (indices, eager(many[0])[1]))
     if (chosen != expected).any(1).sum() > _MAX_TIED_ROWS:
         raise RuntimeError(f"route and the eager reference choose different logits for {layer}")
+
+    def backward_kernel(x: torch.Tensor) -> None:
+        backward(layer, Batch(x)).run(weights, indices, x, None, None, None, torch.empty_like(x))
+
     no_bias = {"bias": torch.zeros_like(options["bias"])} if "bias" in options else {}
     return LayerTimes(
         route=us(ours),
@@ -72,5 +76,5 @@ def _measure(layer: Router, options: dict[str, Any], eager: Call) -> LayerTimes:
         torch_topk=us(lambda x: x.topk(layer.k)),
         with_counts=us(lambda x: ours(x, counts=True)),
         all_tied=us(lambda x: ours(x, **no_bias), [torch.ones_like(x) for x in many]),
-        backward=us(lambda x: backward(layer, Batch(x), indices, weights)),
+        backward=us(backward_kernel),
     )

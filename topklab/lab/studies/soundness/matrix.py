@@ -14,7 +14,7 @@ from topklab.lab.bench.distributions import real_logits
 from topklab.lab.check.function import Subject
 from topklab.lab.check.inputs import HARD_INPUTS, Case
 from topklab.lab.studies.soundness.cases import CORRECTED, KERNELS, PUBLISHED, STREAMING
-from topklab.ops.topk.inspection import checked_problem
+from topklab.ops.topk.inspection import checked_call
 from topklab.runtime.devices import device_of
 
 LOGITS = "real logits"
@@ -58,5 +58,5 @@ def cells(name: str, subject: Subject, seed: int) -> Iterator[dict[str, Any]]:
 
 
 def _plans(variant: Variant, device: Device, x: torch.Tensor, k: int) -> bool:
-    problem, _ = checked_problem(x, k, -1, True, True, None, torch.int64)
+    _, _, problem = checked_call(x, k)
     return not isinstance(plan_or_refusal(variant, problem, device), Refusal)

@@ -1,4 +1,4 @@
-"""Launching route.cu and count.cu, on the current device and stream."""
+"""The launches of route.cu and count.cu."""
 
 import functools
 from pathlib import Path
@@ -8,13 +8,15 @@ import torch
 from topklab.core.integers import ceil_div, clamp
 from topklab.core.keys import dtype_name
 from topklab.core.problem import address
-from topklab.ops.route.layer import RENORMALIZE_EPSILON, Batch, Router, Routing
+from topklab.ops.route.layer import RENORMALIZE_EPSILON, Batch, Router
 from topklab.ops.route.teams.plan import MOST_EXPERTS, MOST_ROWS, TeamPlan
-from topklab.runtime.launcher import Launch
 from topklab.runtime.nvrtc import CudaSource
+from topklab.runtime.parameters import Address, boolean, f32, i32, i64, pointer
+from topklab.runtime.program import Kernel, Program
 
 _HERE = Path(__file__).parent
-_BATCH = "PPPPPPPqqif??"  # batch.cuh
+# The places of a call's tensors: the operator's inputs, and then its outputs.
+_LOGITS, _BIAS, _GIVEN, _DEVICE_N_ROWS, _WEIGHTS, _INDICES, _BITMATRIX, _COUNTS = map(Address, range(8))
 _COUNT_THREADS, _COUNT_EACH = 256, 8
 
 COUNT_SOURCE = CudaSource.of(
@@ -32,7 +34,7 @@ def route_source(router: Router, plan: TeamPlan, bias_dtype: torch.dtype | None)
         _HERE / "route.cu",
         "route",
         LOGIT_FORMAT=dtype_name(router.dtype),
-        WEIGHT_FORMAT=dtype_name(router.dtype),
+        WEIGHT_FORMAT=dtype_name(router.weight_dtype or router.dtype),
         BIAS_FORMAT=dtype_name(bias_dtype or torch.float32),
         EPSILON=repr(RENORMALIZE_EPSILON),
         LAYER_EXPERTS=router.experts,
@@ -51,40 +53,33 @@ def route_source(router: Router, plan: TeamPlan, bias_dtype: torch.dtype | None)
     )
 
 
-# A launch is bound to a grid and to a GPU.
-@functools.lru_cache(maxsize=8192)
-def _route(router: Router, plan: TeamPlan, bias_dtype: torch.dtype | None, blocks: int, gpu: int) -> Launch:
-    return Launch(route_source(router, plan, bias_dtype), _BATCH, blocks, plan.threads, early=True)
-
-
-@functools.lru_cache(maxsize=1024)
-def _count(blocks: int, gpu: int) -> Launch:
-    return Launch(COUNT_SOURCE, f"{_BATCH} i i", blocks, _COUNT_THREADS, early=True)
-
-
-def forward(router: Router, plan: TeamPlan, batch: Batch, out: Routing) -> None:
-    """Choose the experts, and fill the live rows of `out`, which is dense."""
-    logits, bias, (n_rows, device_n_rows) = batch.logits, batch.bias, batch.row_counts()
-    gpu, (weights, indices, bitmatrix, counts) = logits.get_device(), out
-    first, (row_stride, stride) = address(logits), logits.stride()
-    packed = (
-        first,
-        0 if bias is None else address(bias),
-        0 if device_n_rows is None else address(device_n_rows),
-        weights.data_ptr(),
-        indices.data_ptr(),
-        bitmatrix.data_ptr(),
-        0 if counts is None else counts.data_ptr(),
-        row_stride,
-        stride,
-        n_rows,
-        batch.scale,
-        stride == 1 and (first // router.dtype.itemsize | row_stride) % plan.width == 0,
-        device_n_rows is not None and device_n_rows.dtype == torch.int64,
-    )
-    blocks = clamp(
-        ceil_div(n_rows, plan.rows), 1, plan.most_blocks or MOST_ROWS
-    )  # with no rows, there are still counts to clear
-    _route(router, plan, None if bias is None else bias.dtype, blocks, gpu)(*packed)
-    if counts is not None and n_rows:
-        _count(ceil_div(n_rows * router.k, _COUNT_THREADS * _COUNT_EACH), gpu)(*packed, router.experts, router.k)
+def forward(router: Router, plan: TeamPlan, batch: Batch, counts: bool) -> Program:
+    """Chooses the experts and fills the live rows of the outputs, for every batch that is laid out like this one."""
+    n_rows, device_n_rows = batch.row_counts()
+    row_stride, stride = batch.logits.stride()
+    first_element = address(batch.logits) // router.dtype.itemsize
+    rows_are_aligned = first_element % plan.width == 0 and row_stride % plan.width == 0
+    parameter = {
+        "logits": pointer(_LOGITS),
+        "bias": pointer(None if batch.bias is None else _BIAS),
+        "device_n_rows": pointer(None if device_n_rows is None else _DEVICE_N_ROWS),
+        "weights": pointer(_WEIGHTS),
+        "indices": pointer(_INDICES),
+        "bitmatrix": pointer(_BITMATRIX),
+        "counts": pointer(_COUNTS if counts else None),
+        "row_stride": i64(row_stride),
+        "stride": i64(stride),
+        "n_rows": i32(n_rows),
+        "scale": f32(batch.scale),
+        "in_vectors": boolean(stride == 1 and rows_are_aligned),
+        "wide_n_rows": boolean(device_n_rows is not None and device_n_rows.dtype == torch.int64),
+    }
+    # Even with no rows one block runs, because there are still counts to clear.
+    blocks = clamp(ceil_div(n_rows, plan.rows), 1, plan.most_blocks or MOST_ROWS)
+    source = route_source(router, plan, None if batch.bias is None else batch.bias.dtype)
+    stages = [Kernel(source, blocks, plan.threads, (parameter,), early=True)]
+    if counts and n_rows:
+        blocks = ceil_div(n_rows * router.k, _COUNT_THREADS * _COUNT_EACH)
+        parameters = (parameter, i32(router.experts), i32(router.k))
+        stages.append(Kernel(COUNT_SOURCE, blocks, _COUNT_THREADS, parameters, early=True))
+    return Program(stages)

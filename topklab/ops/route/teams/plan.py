@@ -41,7 +41,7 @@ class TeamPlan:
 def plan_teams(router: Router, device: Device) -> TeamPlan | Refusal:
     if device.vendor != "cuda" or device.capability < (8, 0):
         return Refusal("the team kernel needs an NVIDIA GPU of compute capability 8.0 or later")
-    if router.dtype == torch.float64:
+    if torch.float64 in (router.dtype, router.weight_dtype):
         return Refusal("the team kernel computes in float32")
     if router.k > _MOST_K:
         return Refusal(f"the team kernel takes k up to {_MOST_K}")

@@ -29,7 +29,7 @@ class RoutePlan:
 
 
 def plan_route(router: Router) -> RoutePlan | Refusal:
-    if router.dtype == torch.float64:
+    if torch.float64 in (router.dtype, router.weight_dtype):
         return Refusal("the fused kernels compute in float32")
     if router.k > MOST_FUSED_K or router.groups > MOST_FUSED_GROUPS:
         return Refusal(f"the fused kernels take k up to {MOST_FUSED_K} and up to {MOST_FUSED_GROUPS} groups")

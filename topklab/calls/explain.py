@@ -1,0 +1,77 @@
+"""What a call would run on a GPU, and why."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from topklab.calls import arrays, eager
+from topklab.calls.operator import Inputs, Operator
+from topklab.core.device import Device
+from topklab.core.torch_private import wants_deterministic_algorithms
+from topklab.dispatch.registry import registry
+from topklab.runtime.cache import compiled
+from topklab.runtime.devices import as_device, device_of
+
+
+class KernelReport(NamedTuple):
+    name: str
+    registers: int | None
+    spill_bytes: int | None
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    problem: Any
+    device: Device
+    variant: str
+    plan: Any  # Edit it with dataclasses.replace, and pass it to the function as plan=.
+    reason: str
+    others: dict[str, str]  # Why each other variant does not run.
+    kernels: tuple[KernelReport, ...]
+    candidates: dict[str, list[Any]]  # By variant that takes the problem: its own plan, then the others worth timing.
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            (
+                f"{self.problem.summary} on {self.device.name}",
+                f"{self.variant} ({self.reason}): {self.plan}",
+                *(f"  {k.name}: {k.registers} registers, {k.spill_bytes} bytes spilled" for k in self.kernels),
+                *(f"  also possible: {plan}" for plan in self.candidates.get(self.variant, ()) if plan != self.plan),
+                *(f"not {name}: {why}" for name, why in self.others.items()),
+            )
+        )
+
+
+def as_variant_and_plan(variant: Any, plan: Any) -> tuple[str | None, Any]:
+    """Check the `variant=` and `plan=` of a call. A whole Explanation may stand for its variant and its plan."""
+    if not (variant is None or isinstance(variant, str)):
+        raise TypeError(f"variant must be a name, such as those of topklab.variants(), not {type(variant).__name__}")
+    if isinstance(plan, Explanation):
+        # The extremes' default has no name that a caller could give: its plan says which routine runs.
+        return variant or (plan.variant if plan.variant in registry() else None), plan.plan
+    try:
+        hash(plan)
+    except TypeError as error:
+        raise TypeError(f"plan must be one from explain(...), whose fields are numbers and names: {error}") from None
+    return variant, plan
+
+
+def explain(operator: Operator[Any], request: Any, inputs: Inputs, device: Any) -> Explanation:
+    request, inputs = plannable(operator, request, inputs)
+    if eager.is_empty(operator.outputs(request, inputs)):
+        raise ValueError("no kernel runs for an empty result, so there is no plan")
+    gpu = device_of(inputs[0].device) if device is None else as_device(device)
+    planned = operator.plan(request, inputs, gpu)
+    cubins = {source: compiled(source, gpu.arch) for source in (planned.program.sources if planned.program else ())}
+    kernels = tuple(KernelReport(source.label, cubin.registers, cubin.spill_bytes) for source, cubin in cubins.items())
+    others, candidates = operator.alternatives(planned, gpu)
+    return Explanation(planned.problem, gpu, planned.variant, planned.plan, planned.reason, others, kernels, candidates)
+
+
+def plannable(operator: Operator[Any], request: Any, inputs: Inputs) -> tuple[Any, Inputs]:
+    """Check a call, and bring it to the form in which a real one reaches the operator's `plan`."""
+    inputs = arrays.as_tensors(inputs)
+    operator.outputs(request, inputs)
+    if wants_deterministic_algorithms():
+        request = operator.repeatable(request)
+    detached = tuple(tensor if tensor is None else tensor.detach().resolve_neg() for tensor in inputs)
+    return request, operator.readable(request, detached)
