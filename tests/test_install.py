@@ -99,6 +99,13 @@ def test_info():
     assert re.search(r"^Compiling +works", run_topklab("info"), re.MULTILINE)
 
 
+def test_the_solver_solves():
+    """Only the soundness study uses it, and that takes too long for a smoke test."""
+    import z3
+
+    assert z3.Solver().check(z3.BitVec("x", 8) + 1 == 0) == z3.sat
+
+
 def test_a_small_report(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     small = ("-p", "workloads", "short gpt2", "-p", "distributions", "normal logits")
