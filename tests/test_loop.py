@@ -11,6 +11,7 @@ from tests.timing_support import EagerReplay, on_cpu
 from topklab.lab.bench import contestants, function, timing
 from topklab.lab.bench.loop import Entry, check_then_time
 from topklab.lab.bench.workloads import parse
+from topklab.lab.check.faults import is_exact
 from topklab.lab.check.judge import Judge, Result
 from topklab.lab.studies import overhead, routing
 from topklab.lab.studies.overhead.recording import EagerTimes, Overhead
@@ -55,6 +56,16 @@ def test_the_judge_allows_exactly_the_expected_empty_slots(largest):
         for slot, index in ((0, -1), (4, 3), (4, -2)):
             assert judge.fault((values, indices.index_fill(1, torch.tensor(slot), index)), sorted, True)
         assert judge.fault((values.index_fill(1, torch.tensor(4), 0), indices), sorted, True)
+
+
+def test_the_judge_keeps_the_bits_of_a_bfloat16_nan():
+    x = torch.tensor([[math.nan, 1]], dtype=torch.bfloat16)  # torch's gather on the CPU gives another NaN
+    assert Judge(x, 2).fault((x, torch.tensor([[0, 1]])), True, True) is None
+
+
+def test_a_repeated_index_is_not_exact_even_where_ties_are_free():
+    x = torch.ones(2)
+    assert not is_exact(x, x, torch.tensor([0, 0]), stable_ties=False)
 
 
 def test_the_overhead_and_routing_tables_put_each_time_in_its_place():

@@ -23,7 +23,7 @@ class Prose:
 class Verdict:
     """A notebook's conclusion: the answer in bold, then paragraphs with its grounds. Empty paragraphs are dropped."""
 
-    def __init__(self, answer: str, *grounds: str) -> None:
+    def __init__(self, answer: str = "", *grounds: str) -> None:
         texts = [text for text in (answer, *grounds) if text]
         # Each paragraph has a bold part and a plain part, of which one may be empty.
         self._parts = [(text, "") for text in texts[:1]] + [("", text) for text in texts[1:]]
@@ -31,7 +31,7 @@ class Verdict:
     @classmethod
     def of_answers(cls, *answers: tuple[str, str]) -> "Verdict":
         """For a study with several questions: a paragraph for each pair of an answer and its grounds."""
-        verdict = cls("")
+        verdict = cls()
         verdict._parts = list(answers)
         return verdict
 

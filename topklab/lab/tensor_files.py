@@ -84,7 +84,8 @@ def _cause(error: Exception, path: Path) -> str:
 
 def _rankable(x: Any, path: Path) -> torch.Tensor:
     kind = dtype_name(x.dtype) if isinstance(x, torch.Tensor) else x.dtype.name
-    if kind not in (kinds := [dtype_name(dtype) for dtype in DTYPES]) or getattr(x, "is_meta", False):
+    kinds = [dtype_name(dtype) for dtype in DTYPES]
+    if kind not in kinds or getattr(x, "is_meta", False):
         held = "a meta tensor, without values" if kind in kinds else f"{kind} values"
         raise ValueError(f"{path} holds {held}; save it as one of {', '.join(kinds)}")
     x = x.detach().to_dense() if isinstance(x, torch.Tensor) else arrays.as_tensor(x)

@@ -39,7 +39,8 @@ def panels(row: Row, bounds: Sequence[Stretch] = (), cuts: Sequence[int] = ()) -
     low, high = min(near) - margin, max(near) + margin
 
     def height(key: int) -> float:
-        value = high if math.isnan(value := row.value(key)) else min(max(value, low), high)
+        value = row.value(key)
+        value = high if math.isnan(value) else min(max(value, low), high)
         return round(float(value), 4 - math.floor(math.log10(high - low)))  # finer than a pixel
 
     won = {index // width * width for index in row.winners}

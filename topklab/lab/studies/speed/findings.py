@@ -44,7 +44,8 @@ class Speed:
         engine = self.entries[self.entries.role == "engine"]
         tried = engine[engine.status != "unsupported"]
         checked = f"topklab.topk gave the exact, stable result in {(tried.status == 'ok').sum()} of {len(tried)} cases."
-        if len(skipped := engine[engine.status == "unsupported"]):
+        skipped = engine[engine.status == "unsupported"]
+        if len(skipped):
             checked += f" {len(skipped)} more were not run: {skipped.detail.iloc[0]}."
         if len(self.faults):
             checked += f" {len(self.faults)} results, of {listed(self.faults.contestant)}, were wrong or failed."
