@@ -40,12 +40,16 @@ class Pieces(NamedTuple):
             order = (*self.looped, *self.kept, self.dim)
             shape = [self.k if d == self.dim else size for d, size in enumerate(x.shape)]
             strides = self._staging_strides(shape)
-            staged = [output if output is None else output.new_empty_strided(shape, strides) for output in outputs]
+            staged: list[Any] = [
+                output if output is None else output.new_empty_strided(shape, strides) for output in outputs
+            ]
             if lengths is not None:
                 lengths = lengths.unsqueeze(self.dim).permute(order).contiguous()
             x_view, *staged_views = (t if t is None else t.permute(order) for t in (x, *staged))
             for index in itertools.product(*(range(x.shape[d]) for d in self.looped)):
-                piece = [t[index] if index and t is not None else t for t in (x_view, lengths, *staged_views)]
+                piece: list[Any] = [
+                    t[index] if index and t is not None else t for t in (x_view, lengths, *staged_views)
+                ]
                 if self.copies:
                     piece[0] = piece[0].contiguous()
                 run_piece(piece, addresses_of(piece))

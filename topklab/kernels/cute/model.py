@@ -19,7 +19,7 @@ def register(
 ) -> torch.Tensor:
     stages = network.register_network(plan.width, problem.k)
     if steps is not None:
-        records.trace_words(problem.rows, 0, stages, plan.width)
+        records.check_size(problem.rows, records.trace_words(0, stages, plan.width))
     indices = torch.arange(problem.n).where(_in_row(problem, lengths), -1)
     entries = network.entries_of(ordered_keys(rows, problem.largest), indices)
     snapshots = _run(stages, entries, plan.width, stable=True, traced=steps is not None)
@@ -39,7 +39,7 @@ def radix(
     """Unless `stable`, this is one schedule of the fast mode: the one in which threads reach the counters by index."""
     stages = network.radix_network(problem.k, problem.sorted)
     if steps is not None:
-        records.trace_words(problem.rows, PASSES, stages, radix_width(problem.k))
+        records.check_size(problem.rows, records.trace_words(PASSES, stages, radix_width(problem.k)))
     in_row = _in_row(problem, lengths)
     unsigned = (ordered_keys(rows, problem.largest).long() + _HALF_RANGE).masked_fill_(~in_row, -1)
     threshold, ties, passes = _select(unsigned, in_row.sum(1, keepdim=True).clamp(max=problem.k))
