@@ -1,4 +1,4 @@
-// Takes the place of the product's hardware.cuh in the emulator.
+// Takes the place of the product's hardware.cuh in the emulator. That file says what each function must do.
 #pragma once
 #include "topklab/types.cuh"
 
@@ -9,14 +9,25 @@ T& dynamic_shared() {
 }
 inline float max_or_nan(float a, float b) { return a != a || b != b ? NAN : fmaxf(a, b); }
 inline float half_to_float(u16 bits) { return bit_cast<_Float16>(bits); }
-inline u32 bits_of_sum(float a, float b) { return a + b != a + b ? 0x7fffffff : bit_cast<u32>(a + b); }
+
+// The GPU's NaN results have their sign bits clear, and the quick test relies on that. A CPU's may have them set.
+constexpr u32 GPU_NAN = 0x7fffffff;
+constexpr u16 GPU_NAN_16 = 0x7fff;
+inline u32 bits_of_sum(float a, float b) {
+  const float sum = a + b;
+  return sum != sum ? GPU_NAN : bit_cast<u32>(sum);
+}
+
+// Apply an operation on floats to each half of three pairs of 16-bit floats.
 template <bool HALF, typename Operation>
 u32 on_halves(u32 a, u32 b, u32 c, Operation operation) {
   u32 result = 0;
   for (const int shift : {0, 16}) {
     const auto half = [&](u32 x) { return HALF ? half_to_float(x >> shift) : bit_cast<float>(x >> shift << 16); };
-    const float x = operation(half(a), half(b), half(c));  // bf16 is cut off, not rounded: callers use signs only
-    result |= (x != x ? 0x7fff : HALF ? bit_cast<u16>(_Float16(x)) : bit_cast<u32>(x) >> 16) << shift;
+    const float x = operation(half(a), half(b), half(c));
+    // A bfloat16 result is truncated and not rounded. Callers use only its sign, or results that are exact.
+    const u32 bits = HALF ? bit_cast<u16>(_Float16(x)) : bit_cast<u32>(x) >> 16;
+    result |= (x != x ? GPU_NAN_16 : bits) << shift;
   }
   return result;
 }

@@ -1,13 +1,26 @@
-// An axis that is not last: a block takes 32 neighbouring rows, one per lane, and its warps share out the axis.
+// An axis that is not last. There a row's own elements lie far apart, but those of neighbouring rows lie side by side.
+// So a block takes 32 neighbouring rows, one for each lane, and its warps share out the positions along the axis:
 //
-// Each row has a small list of survivors. When one fills, all are cut down to their k best and the bounds rise.
-// Batches are taken from both ends in turn, so a sorted row raises its bound at once.
-#include "batch.cuh"
+//                 lane 0   lane 1   ...   lane 31
+//   position 0      warp 0's coalesced load
+//   position 1      warp 1's
+//   ...
+//
+// Each row has a certain bound, and a small list of survivors in shared memory. When any list fills, all of them drop
+// to their k best, and each bound rises to its row's k-th best.
+#include "thread_items.cuh"
 
-constexpr int WARPS = PLAN_WARPS, THREADS = WARPS * WARP_THREADS, IN_FLIGHT = sizeof(Bits) == 8 ? 8 : 16;
-constexpr int SLOTS_EACH = 8, SLOTS = WARPS * SLOTS_EACH;  // a team of WARPS lanes sorts one list
+constexpr int WARPS = PLAN_WARPS;
+constexpr int THREADS = WARPS * WARP_THREADS;
+constexpr int MIN_BLOCKS_PER_SM = sizeof(Entry) == 8 ? 1024 / THREADS : 1;
+constexpr int ITEMS_PER_THREAD = sizeof(Bits) == 8 ? 8 : 16;
+constexpr int TILE_POSITIONS = WARPS * ITEMS_PER_THREAD;
 
-using ColumnBatch = Batch<WARPS, IN_FLIGHT>;
+// For sorting, the block regroups into 32 teams of WARPS lanes, and each team sorts one list.
+constexpr int SLOTS_PER_THREAD = 8;
+constexpr int SLOTS = WARPS * SLOTS_PER_THREAD;  // of a list
+
+using TileItems = ThreadItems<WARPS, ITEMS_PER_THREAD>;
 
 struct Settings {
   Entry* candidates;  // k per row and part, if there are several parts
@@ -15,113 +28,133 @@ struct Settings {
   u32 parts, index_bits;
 };
 
-struct Shared {
-  Entry lists[WARP_THREADS][SLOTS + 1];  // padded, so that the lanes' lists start in different banks
-  u32 counts[WARP_THREADS];
+struct Lists {
+  Entry entries[WARP_THREADS][SLOTS + 1];  // the extra slot makes the lanes' lists start in different banks
+  u32 counts[WARP_THREADS];                // above SLOTS after an overflow
 };
 
-// Sort every list and cut it to k entries, the missing ones 0. Needs a barrier before; holds one at its end.
-TOPKLAB_DEVICE void keep_best(Shared& shared, u32 k) {
-  const u32 list = threadIdx.x / WARPS, member = threadIdx.x % WARPS, count = shared.counts[list];
-  Entry slots[SLOTS_EACH];
+// Sort every list and shorten it to k entries. A list that has fewer is filled up with 0. The caller needs a barrier
+// before it, and it ends with one.
+TOPKLAB_DEVICE void keep_best(Lists& lists, u32 k) {
+  const u32 list = threadIdx.x / WARPS;
+  const u32 member = threadIdx.x % WARPS;
+  const u32 count = lists.counts[list];
+  Entry slots[SLOTS_PER_THREAD];
 #pragma unroll
-  for (int i = 0; i < SLOTS_EACH; ++i)
-    slots[i] = i * WARPS + member < count ? shared.lists[list][i * WARPS + member] : 0;
+  for (int i = 0; i < SLOTS_PER_THREAD; ++i)
+    slots[i] = i * WARPS + member < count ? lists.entries[list][i * WARPS + member] : 0;
   team_sort<WARPS>(slots);
   __syncwarp();
 #pragma unroll
-  for (int i = 0; i < SLOTS_EACH; ++i)
-    if (member * SLOTS_EACH + i < k) shared.lists[list][member * SLOTS_EACH + i] = slots[i];
-  if (member == 0) shared.counts[list] = min_of(count, k);
+  for (int i = 0; i < SLOTS_PER_THREAD; ++i)
+    if (member * SLOTS_PER_THREAD + i < k) lists.entries[list][member * SLOTS_PER_THREAD + i] = slots[i];
+  if (member == 0) lists.counts[list] = min_of(count, k);
   __syncthreads();
 }
 
-TOPKLAB_DEVICE Entry kth_best(const Shared& shared, u32 k) {
-  return max_of(shared.lists[lane_id()][k - 1], Entry(NO_BOUND));
+// After keep_best: the k-th best of this lane's list, or NO_BOUND if it has fewer.
+TOPKLAB_DEVICE Entry kth_best(const Lists& lists, u32 k) {
+  return max_of(lists.entries[lane_id()][k - 1], Entry(NO_BOUND));
 }
 
-// The k-th best of SLOTS elements spread over the `span` positions of the block's part.
-TOPKLAB_DEVICE Entry certain_bound(Shared& shared, const RowElements& row, u32 span, u32 k) {
-  const u32 warp = threadIdx.x / WARP_THREADS, spacing = (span + SLOTS - 1) / SLOTS;
-  Bits loaded[SLOTS_EACH];
+// The first bound of this lane's row: the k-th best of SLOTS elements that are spread evenly over `span` positions.
+TOPKLAB_DEVICE Entry certain_bound(Lists& lists, const RowSegment& row, u32 span, u32 k) {
+  const u32 warp = threadIdx.x / WARP_THREADS;
+  const u32 spacing = (span + SLOTS - 1) / SLOTS;
+  Bits loaded[SLOTS_PER_THREAD];
 #pragma unroll
-  for (int i = 0; i < SLOTS_EACH; ++i)
-    if (const u32 position = (i * WARPS + warp) * spacing; position < row.length) loaded[i] = *row.address(position);
-#pragma unroll
-  for (int i = 0; i < SLOTS_EACH; ++i) {
+  for (int i = 0; i < SLOTS_PER_THREAD; ++i) {
     const u32 position = (i * WARPS + warp) * spacing;
-    shared.lists[lane_id()][i * WARPS + warp] = position < row.length ? row.entry(row.key(loaded[i]), position) : 0;
+    if (position < row.length) loaded[i] = *row.address(position);
   }
-  if (warp == 0) shared.counts[lane_id()] = SLOTS;
+#pragma unroll
+  for (int i = 0; i < SLOTS_PER_THREAD; ++i) {
+    const u32 position = (i * WARPS + warp) * spacing;
+    lists.entries[lane_id()][i * WARPS + warp] = position < row.length ? row.entry(row.key(loaded[i]), position) : 0;
+  }
+  if (warp == 0) lists.counts[lane_id()] = SLOTS;
   __syncthreads();
-  keep_best(shared, k);
-  const Entry bound = kth_best(shared, k);
-  if (warp == 0) shared.counts[lane_id()] = 0;  // the filter meets the sampled elements again
+  keep_best(lists, k);
+  const Entry bound = kth_best(lists, k);
+  // The filter will meet these elements again. If they stayed in the list, they would be there twice.
+  if (warp == 0) lists.counts[lane_id()] = 0;
   __syncthreads();
   return bound;
 }
 
-// Append the pending elements of a batch to the lane's list, and return those that found no room.
-TOPKLAB_DEVICE u32 append(Shared& shared, const ColumnBatch& batch, u32 pending, Entry bound) {
+// Of the items in the mask `pending`, append those that reach the bound to this lane's list. If the list fills, stop,
+// and return the mask of the items that are still pending.
+TOPKLAB_DEVICE u32 append(Lists& lists, const TileItems& items, u32 pending, Entry bound) {
   while (pending) {
     const u32 bit = bit_width(pending) - 1;
-    const Entry entry = batch.entry(bit);
+    const Entry entry = items.entry(bit);
     if (entry >= bound) {
-      const u32 slot = atomicAdd(&shared.counts[lane_id()], 1);
+      const u32 slot = atomicAdd(&lists.counts[lane_id()], 1);
       if (slot >= SLOTS) break;
-      shared.lists[lane_id()][slot] = entry;
+      lists.entries[lane_id()][slot] = entry;
     }
     pending ^= 1u << bit;
   }
   return pending;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Entry) == 8 ? 1024 / THREADS : 1)
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS_PER_SM)
     columns(const Tensors tensors, const Layout layout, const Settings settings) {
-  Shared& shared = dynamic_shared<Shared>();
-  const u32 tiles = gridDim.x / settings.parts, part_number = blockIdx.x / tiles;
-  const i64 number = i64(blockIdx.x % tiles) * WARP_THREADS + lane_id();
-  const u32 warp = threadIdx.x / WARP_THREADS, k = layout.k;
+  Lists& lists = dynamic_shared<Lists>();
+  const u32 blocks_per_part = gridDim.x / settings.parts;
+  const u32 part = blockIdx.x / blocks_per_part;
+  const i64 row_number = i64(blockIdx.x % blocks_per_part) * WARP_THREADS + lane_id();
+  const u32 warp = threadIdx.x / WARP_THREADS;
+  const u32 k = layout.k;
   const Codec codec(settings.index_bits);
   await_previous_kernel();
-  const InputRow row(tensors, layout, min_of(number, layout.rows - 1));
-  // The lanes move in step, so the work is laid out for the longest row.
-  RowElements elements = elements_of(row, layout, codec);
-  elements.length = __reduce_max_sync(ALL_LANES, u32(row.length));
-  elements = part_of(elements, part_number, settings.parts);
-  const u32 span = elements.length;
-  elements.length = max_of(0ll, min_of(i64(span), row.length - i64(elements.first)));
+  // A lane past the last row repeats that row, and writes nothing.
+  const InputRow row(tensors, layout, min_of(row_number, layout.rows - 1));
 
-  const u32 batches = (span + WARPS * IN_FLIGHT - 1) / (WARPS * IN_FLIGHT);
+  // The lanes move in step, so ragged rows are divided into parts as the longest of the 32 is. That gives the block its
+  // `span` of positions. Each lane's segment then ends where its own row does.
+  RowSegment segment = segment_of(row, layout, codec);
+  segment.length = __reduce_max_sync(ALL_LANES, u32(row.length));
+  segment = part_of(segment, part, settings.parts);
+  const u32 span = segment.length;
+  segment.length = max_of(0ll, min_of(i64(span), row.length - i64(segment.first_index)));
+  const u32 tiles = (span + TILE_POSITIONS - 1) / TILE_POSITIONS;
 
-  Entry bound = certain_bound(shared, elements, span, k);
-  if (TRACED && warp == 0 && number < layout.rows) {
+  Entry bound = certain_bound(lists, segment, span, k);
+  if (TRACED && warp == 0 && row_number < layout.rows) {
     u32 reaching = 0;
-    for (u32 position = 0; position < elements.length; ++position)
-      reaching += elements.entry(elements.key(*elements.address(position)), position) >= bound;
-    settings.trace[number * settings.parts + part_number] = TraceRecord::of(bound, codec, reaching);
+    for (u32 position = 0; position < segment.length; ++position)
+      reaching += segment.entry(segment.key(*segment.address(position)), position) >= bound;
+    settings.trace[row_number * settings.parts + part] = TraceRecord::of(bound, codec, reaching);
   }
 
-  QuickTest with_ties = elements.cut_with_ties(bound);
-  for (u32 turn = 0; turn < batches; ++turn) {
-    const u32 start = (turn % 2 ? batches - 1 - turn / 2 : turn / 2) * WARPS * IN_FLIGHT + warp;
-    const ColumnBatch batch(elements, start);
-    u32 pending = batch.may_reach(bound, with_ties);
-    while (__syncthreads_or(pending = append(shared, batch, pending, bound))) {
-      keep_best(shared, k);
-      bound = max_of(bound, kth_best(shared, k)), with_ties = elements.cut_with_ties(bound);
+  // The tiles are taken from the two ends in turn. Read from one end, an ascending row would beat its bound with every
+  // element. This way a sorted row shows its winners in the first two tiles.
+  RowTest with_ties = segment.test_with_ties(bound);
+  for (u32 turn = 0; turn < tiles; ++turn) {
+    const u32 tile = turn % 2 ? tiles - 1 - turn / 2 : turn / 2;
+    const TileItems items(segment, tile * TILE_POSITIONS + warp);
+    u32 pending = items.may_reach(bound, with_ties);
+    while (true) {
+      pending = append(lists, items, pending, bound);
+      if (!__syncthreads_or(pending)) break;
+      keep_best(lists, k);
+      bound = max_of(bound, kth_best(lists, k));
+      with_ties = segment.test_with_ties(bound);
       __syncthreads();
     }
   }
 
   admit_next_kernel();
-  keep_best(shared, k);
-  if (number >= layout.rows) return;
+  keep_best(lists, k);
+  if (row_number >= layout.rows) return;
   const Output output(tensors, layout, row, codec);
   for (u32 rank = warp; rank < k; rank += WARPS) {
-    const Entry entry = shared.lists[lane_id()][rank];
-    if (settings.parts > 1)
-      settings.candidates[(number * settings.parts + part_number) * k + candidate_slot(rank, part_number, k)] = entry;
-    else output.write(rank, entry);
+    const Entry entry = lists.entries[lane_id()][rank];
+    if (settings.parts > 1) {  // long_rows.cu merges the parts
+      settings.candidates[(row_number * settings.parts + part) * k + candidate_slot(rank, part, k)] = entry;
+    } else {
+      output.write(rank, entry);
+    }
   }
 }

@@ -1,65 +1,79 @@
-// What the sieve's kernels share. stages.py defines the PLAN_ macros.
+// What all of the sieve's kernels share: the types that a plan chooses, the writing of winners, and the trace record.
+// docs/sieve.md explains the algorithm. The host defines the PLAN_ macros when it compiles a kernel.
 #pragma once
 #include "topklab/layout.cuh"
 #include "topklab/segment.cuh"
 
 using namespace topklab;
 
-constexpr bool STRIDED = PLAN_STRIDED, TRACED = PLAN_TRACED;
-constexpr bool PLAIN = PLAN_PLAIN;  // rows are flat, of full length and of unit stride
+constexpr bool STRIDED = PLAN_STRIDED;  // a row's elements are not neighbours in memory
+constexpr bool TRACED = PLAN_TRACED;    // the kernel writes TraceRecords
+constexpr bool PLAIN = PLAN_PLAIN;      // rows are contiguous and of full length, and one stride leads from row to row
 using Ordering = Order<PLAN_FORMAT, PLAN_LARGEST>;
 using Bits = Ordering::Bits;
 using Key = Ordering::Key;
 using Entry = PLAN_ENTRY;
 using Codec = EntryCodec<Entry, BITS<Bits>>;
 using Index = Codec::Index;
-using InputRow = Row<Bits, PLAIN, !PLAIN>;
-using RowElements = Elements<Ordering, Codec, STRIDED>;
+using InputRow = Row<Bits, /*FLAT=*/PLAIN, /*RAGGED=*/!PLAIN>;
+using RowSegment = ElementSegment<Ordering, Codec, STRIDED>;
+using RowTest = QuickTest<Ordering>;
 
-TOPKLAB_DEVICE RowElements elements_of(const InputRow& row, const Layout& layout, Codec codec) {
+TOPKLAB_DEVICE RowSegment segment_of(const InputRow& row, const Layout& layout, Codec codec) {
   return {row.input, layout.axis_stride, 0, Index(row.length), codec};
 }
 
-// Writes a row's winners.
+// Turns a row's winning entries back into values and indices, and writes them to the outputs.
 class Output {
-  const RowElements row;
+  const RowSegment row;
   Bits* const values;
-  u32* const indices;  // int64 ones take two words
-  const bool wide;
+  u32* const indices;  // an int64 index takes two of these words
+  const bool wide_indices;
   const Conditional<PLAIN, u32, i64> stride;
 
  public:
   TOPKLAB_DEVICE Output(const Tensors& tensors, const Layout& layout, const InputRow& row, Codec codec)
-      : row(elements_of(row, layout, codec)),
+      : row(segment_of(row, layout, codec)),
         values((Bits*)tensors.values + row.out),
         indices((u32*)tensors.indices + (row.out << layout.wide_indices)),
-        wide(layout.wide_indices),
+        wide_indices(layout.wide_indices),
         stride(PLAIN ? 1 : layout.out_axis_stride) {}
 
-  // Entry 0, which only a ragged row has, makes an empty slot. Zeros and NaNs need their bits fetched again.
+  // The entry 0 writes an empty slot, whose index is -1. Only a ragged row that is shorter than k has those.
   TOPKLAB_DEVICE void write(Index rank, Entry entry) const {
-    const bool real = PLAIN || entry;
+    const bool is_winner = PLAIN || entry != 0;
     const Key key = Codec::key(entry);
-    const i64 index = real ? i64(row.codec.index(entry)) : -1;
-    Bits bits = real ? Ordering::bits(key) : Ordering::filler();
-    if (real && !Ordering::key_is_lossless(key)) bits = *row.address(index);
+    const i64 index = is_winner ? i64(row.codec.index(entry)) : -1;
+    Bits bits = is_winner ? Ordering::bits(key) : Ordering::filler();
+    // The output must have the input's own bits, but a key has lost a zero's sign and a NaN's payload.
+    if (is_winner && !Ordering::key_is_lossless(key)) bits = *row.address(index);
     values[rank * stride] = bits;
-    if (wide) ((i64*)indices)[rank * stride] = index;
+    if (wide_indices) ((i64*)indices)[rank * stride] = index;
     else indices[rank * stride] = index;
   }
 };
 
-// Where a part leaves its candidate of a given rank. A sample would often guess wrong if it met equally good ones in
-// runs, or in the same slot of every part. The factor is a prime above every k, so no two ranks share a slot.
-TOPKLAB_DEVICE u32 candidate_slot(u32 rank, u32 part, u32 k) { return (rank + part * part % 8191) * 40507 % k; }
+// The slot, among a part's k, in which it leaves its candidate of a given rank.
+//
+// The merge samples the candidates at regular positions. If they lay in the order of their ranks, or in the same order
+// in every part, the sample would see only good ones or only poor ones, and its guess would often fail. So the slots
+// are shuffled, differently in each part.
+TOPKLAB_DEVICE u32 candidate_slot(u32 rank, u32 part, u32 k) {
+  constexpr u32 PRIME_ABOVE_ANY_K = 40507;  // it shares no factor with k, so no two ranks get one slot
+  constexpr u32 ROTATIONS = 8191;           // few enough that the product below fits in 32 bits
+  const u32 rotation = part * part % ROTATIONS;
+  return (rank + rotation) * PRIME_ABOVE_ANY_K % k;
+}
 
-// One per row and part, as tracing.py reads it.
+// A traced kernel writes one for each row and part, and tracing.py reads them.
 struct TraceRecord {
-  u64 key;
-  i64 index;  // ALL_TIES if every tie passes; NO_KEY if there is no bound
+  u64 key;    // of the bound
+  i64 index;  // of the bound, or one of the two constants below
   u64 survivors;
 
-  static constexpr i64 ALL_TIES = -1, NO_KEY = -2;
+  static constexpr i64 ALL_TIES = -1;  // the bound is a bare key, which every tie reaches
+  static constexpr i64 NO_KEY = -2;    // there is no bound
+
   static TOPKLAB_DEVICE TraceRecord of(Entry bound, Codec codec, u64 survivors) {
     return {codec.key(bound), bound == NO_BOUND ? NO_KEY : i64(codec.index(bound)), survivors};
   }

@@ -1,43 +1,58 @@
-// A few rows, where time goes by trips to memory: a block or a cluster holds the whole row in its registers.
+// A few rows, each of which fits in the registers of one block or cluster.
 //
-// So there is one trip and no sample. Each block bounds its part by the k-th best of its threads' bests, which is
-// certain, and leaves few more than k survivors.
-#include "batch.cuh"
-#include "survivors.cuh"
+// With so little work, the time goes by round trips to memory, and this kernel makes only one. A row that fits in
+// registers needs no sample: the bound comes from the row itself. Each block takes the k-th best of its threads' best
+// elements. That bound is certain for the block's part of the row, and few more than k elements of the part reach it.
+#include "rank_survivors.cuh"
+#include "thread_items.cuh"
 #include "topklab/bound.cuh"
 
-constexpr int EACH = PLAN_EACH;  // elements per thread
+constexpr int ITEMS_PER_THREAD = PLAN_EACH;
+constexpr int MIN_BLOCKS_PER_SM = THREADS < 1024 ? 2 : 1;
 
 struct Settings {
   TraceRecord* trace;
   u32 index_bits, cluster_bits, capacity, sorted;
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, THREADS < 1024 ? 2 : 1)
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS_PER_SM)
     held_rows(const Tensors tensors, const Layout layout, const Settings settings) {
-  Buffer& own = buffer();
+  SurvivorBuffer& buffer = survivor_buffer();
   const Cluster cluster{settings.cluster_bits};
-  const u32 k = layout.k, capacity = settings.capacity;
+  const u32 k = layout.k;
+  const u32 capacity = settings.capacity;
   const Codec codec(settings.index_bits);
-  if (threadIdx.x == 0) own.count = 0;
+  if (threadIdx.x == 0) buffer.count = 0;
   await_previous_kernel();
   const InputRow row(tensors, layout, cluster.number);
-  const RowElements whole = elements_of(row, layout, codec), part = part_of(whole, cluster.block, cluster.blocks);
+  const RowSegment whole_row = segment_of(row, layout, codec);
+  const RowSegment part = part_of(whole_row, cluster.block, cluster.blocks);
 
-  const Batch<THREADS, EACH> batch(part, threadIdx.x);
-  const Entry best = batch.best(), bound = bound_from_sample(own.ranking, own.scratch, own.entries, own.guess, best, k);
-  Range range;
+  // Load, and find the bound.
+  const ThreadItems<THREADS, ITEMS_PER_THREAD> items(part, threadIdx.x);
+  const Entry best = items.best();
+  const Entry bound = bound_from_bests(buffer.ranker, buffer.scratch, buffer.entries, buffer.bound, best, k);
+
+  // Filter. Only the k threads whose best reaches the bound have any survivor, and most of those have no second one.
+  EntryRange range;
   if (best >= bound) {
-    const auto keep = [&](Entry entry) { range.include(entry), own.append(entry, capacity); };
+    const auto keep = [&](Entry entry) {
+      range.include(entry);
+      buffer.append(entry, capacity);
+    };
     keep(best);
-    if (const u32 mask = batch.may_reach(bound, part.cut_with_ties(bound)); __popc(mask) > 1)
-      for_each_set_bit(mask, [&](u32 bit) {
-        if (const Entry entry = batch.entry(bit); entry >= bound && entry != best) keep(entry);
+    const u32 passing = items.may_reach(bound, part.test_with_ties(bound));
+    if (__popc(passing) > 1) {
+      for_each_set_bit(passing, [&](u32 bit) {
+        const Entry entry = items.entry(bit);
+        if (entry >= bound && entry != best) keep(entry);
       });
+    }
   }
-  const Tally tally = count_survivors(cluster, range);
-  if (TRACED && threadIdx.x == 0) settings.trace[blockIdx.x] = TraceRecord::of(bound, codec, own.count);
+  const SurvivorCount survivors = count_survivors(cluster, range);
+  if (TRACED && threadIdx.x == 0) settings.trace[blockIdx.x] = TraceRecord::of(bound, codec, buffer.count);
 
-  rank_survivors(cluster, tally, whole, bound, k, capacity, settings.sorted,
+  // Rank. A certain bound leaves enough survivors, but it may leave too many, and then the row is read again.
+  rank_survivors(cluster, survivors, whole_row, bound, k, capacity, settings.sorted,
                  [&](u32 rank, Entry entry) { Output(tensors, layout, row, codec).write(rank, entry); });
 }

@@ -1,30 +1,49 @@
-// More winners than a block can rank. The same steps run as separate kernels, with the buffers in global memory:
+// LargeK: more winners than one block can rank. The survivors live in global memory, and every step is a launch.
 //
-//   guess -> filter                                           large_k_guess.cu
-//   narrow (once per digit) -> gather, or select_alone        large_k_select.cu
-//   then, to order the winners: deal -> rank_buckets          large_k_buckets.cu
-//   or: count -> add_parts -> move (once per digit)           large_k_digits.cu
-//   and for strided outputs: across                           large_k_across.cu
+//   stage     steps                                                   file
+//   guess     guess, filter                                           large_k_guess.cu
+//   select    narrow (once per digit), gather                   large_k_select.cu
+//             or select_alone, which does both in one launch
+//   sort      deal, rank_buckets                        large_k_buckets.cu
+//             or count, add_parts, move          large_k_digits.cu
+//             (these three once per digit)
+//   write     transpose, only along an axis that is not last          large_k_across.cu
 //
-// If the guess fails, `narrow` and `gather` read the row in place of the survivors: a plain radix select.
-// large_k.py leaves out the steps that a plan does not need.
+// WHAT RUNS WHEN. The host never waits for the device, so it cannot know whether a guess held. It makes the same
+// launches either way, and each block looks at its row's RowState to see whether it has work. The select is a radix
+// select: it finds a threshold digit by digit, and is done as soon as no more than `room` entries reach it. There are
+// three cases.
+//
+// 1. The guess held. The select works on the survivors. If buckets follow, all survivors fit in `room`, so every launch
+//    of the select returns at once. Otherwise `room` is k, and the select finds exactly the winners.
+// 2. The guess failed: there are fewer than k survivors, or their buffer overflowed. The select ignores them and works
+//    on the row, which it reads once for each digit that it needs, and once more to gather. The later steps go on as if
+//    nothing had happened. Each row's guess holds or fails by itself.
+// 3. The plan has no sample. Then `guess` only clears the state, and `filter` is not launched. A row with no survivors
+//    looks like one whose guess failed, and is treated the same way. If the radix sort follows, its first pass reads
+//    the row itself, in place of `gather`.
+//
+// large_k.py lists the launches of a plan, and leaves out the steps that it never needs.
 #pragma once
 #include "common.cuh"
-#include "topklab/block.cuh"
+#include "topklab/block_scan.cuh"
 
-constexpr int THREADS = PLAN_THREADS, WARPS = THREADS / WARP_THREADS;
-constexpr int SELECT_BITS = 11, SELECT_BINS = 1 << SELECT_BITS;
+constexpr int THREADS = PLAN_THREADS;
+constexpr int WARPS = THREADS / WARP_THREADS;
+constexpr int SELECT_BITS = 11;  // of a digit of the select
+constexpr int SELECT_BINS = 1 << SELECT_BITS;
 
-struct RowState {   // large_k.py allots 8 entries for it
-  Entry bound;      // the guess
-  Entry threshold;  // the known leading bits of the k-th entry
-  Index survivors;  // offered, which may be more than the buffer holds
-  Index reaching;   // entries that reach the threshold
-  Index missing;    // winners yet to find among the entries that share its bits
-  Index gathered;
-  u32 finished_blocks;
+// What the launches for one row tell each other, in global memory.
+struct RowState {
+  Entry bound;            // the guess
+  Entry threshold;        // the leading digits of the k-th entry that the select has found, with zeros below them
+  Index survivors;        // that the filter found; above the capacity if the buffer overflowed
+  Index reaching;         // entries that reach the threshold
+  Index missing_winners;  // that are still to be found among the entries that start with the threshold's digits
+  Index gathered;         // entries that `gather` has written
+  u32 finished_blocks;    // of the current launch of narrow
 };
-static_assert(sizeof(RowState) <= 8 * sizeof(Entry));
+static_assert(sizeof(RowState) <= 8 * sizeof(Entry), "large_k.py allots 8 entries for a RowState");
 
 // Where a launch reads or writes. TENSORS is the input as a source, and the outputs as a target.
 enum Place : u32 { TENSORS, SURVIVORS, SPARE };
@@ -42,53 +61,56 @@ struct Settings {
   Place source, target;
 };
 
-// What every kernel starts from: its block's row, and its part of that row's work.
+// What every step starts from: the block's row, and which part of that row's work is the block's.
 struct Job {
   const Settings& settings;
-  const u32 number, part;
-  const RowElements elements;
+  const u32 row_number;
+  const u32 part;
+  const RowSegment row;
   const Output output;
-  const Index k, winners;  // fewer than k in a short row
+  const Index k;
+  const Index winners;  // k, or the length of a ragged row that is shorter
   RowState& state;
 
-  static TOPKLAB_DEVICE Job of(const Tensors& tensors, const Layout& layout, const Settings& settings, u32 number,
+  static TOPKLAB_DEVICE Job of(const Tensors& tensors, const Layout& layout, const Settings& settings, u32 row_number,
                                u32 part) {
-    const InputRow row(tensors, layout, number);
-    const RowElements elements = elements_of(row, layout, Codec(settings.index_bits));
-    return {settings,
-            number,
-            part,
-            elements,
-            Output(tensors, layout, row, elements.codec),
-            Index(layout.k),
-            Index(min_of(layout.k, row.length)),
-            settings.states[number]};
+    const InputRow input(tensors, layout, row_number);
+    const RowSegment row = segment_of(input, layout, Codec(settings.index_bits));
+    return {.settings = settings,
+            .row_number = row_number,
+            .part = part,
+            .row = row,
+            .output = Output(tensors, layout, input, row.codec),
+            .k = Index(layout.k),
+            .winners = Index(min_of(layout.k, input.length)),
+            .state = settings.states[row_number]};
   }
 
-  TOPKLAB_DEVICE Job with(RowState& other) const {
-    return {settings, number, part, elements, output, k, winners, other};
+  TOPKLAB_DEVICE Job with_state(RowState& other) const {
+    return {settings, row_number, part, row, output, k, winners, other};
   }
 
-  // One thread per row calls it first.
-  TOPKLAB_DEVICE void start(Entry bound) const {
-    state = {.bound = bound, .reaching = elements.length, .missing = winners};
-    if (TRACED) settings.trace[number] = TraceRecord::of(bound, elements.codec, elements.length);
+  // One thread for each row must call this before any step reads the state.
+  TOPKLAB_DEVICE void reset_state(Entry bound) const {
+    state = {.bound = bound, .reaching = row.length, .missing_winners = winners};
+    if (TRACED) settings.trace[row_number] = TraceRecord::of(bound, row.codec, row.length);
   }
 
+  // The row's share of SURVIVORS or of SPARE.
   TOPKLAB_DEVICE Entry* buffer(Place place) const {
-    return place == SURVIVORS ? settings.survivors + number * settings.capacity
-                              : settings.spare + number * settings.room;
+    return place == SURVIVORS ? settings.survivors + row_number * settings.capacity
+                              : settings.spare + row_number * settings.room;
   }
 
-  // Whether the survivors are complete and hold every winner.
+  // Whether the buffer of survivors holds every winner: enough entries reached the bound, and none was lost.
   TOPKLAB_DEVICE bool guess_held() const { return state.survivors >= winners && state.survivors <= settings.capacity; }
 
-  TOPKLAB_DEVICE void put(Index place, Entry entry) const {
-    if (settings.target == TENSORS) output.write(place, entry);
-    else buffer(settings.target)[place] = entry;
+  TOPKLAB_DEVICE void write_to_target(Index slot, Entry entry) const {
+    if (settings.target == TENSORS) output.write(slot, entry);
+    else buffer(settings.target)[slot] = entry;
   }
 
-  // Every block of a launch that writes the outputs calls it.
+  // Mark the output slots that a ragged row is too short to fill. The row's blocks share them, so all must call this.
   TOPKLAB_DEVICE void fill_empty_slots() const {
     if (settings.target != TENSORS) return;
     for (i64 slot = winners + i64(part) * THREADS + threadIdx.x; slot < k; slot += i64(settings.parts) * THREADS)
@@ -96,17 +118,22 @@ struct Job {
   }
 };
 
-// Strided rows share their sectors, so their blocks for one part run side by side.
-TOPKLAB_DEVICE Job begin(const Tensors& tensors, const Layout& layout, const Settings& settings) {
-  const u32 across = STRIDED ? layout.rows : settings.parts, fast = blockIdx.x % across, slow = blockIdx.x / across;
+// Wait for the step before, and find the block's job. Neighbouring blocks usually take the parts of one row. But
+// strided rows share their sectors with neighbouring rows, so there neighbouring blocks take the same part of different
+// rows, and find those sectors in the cache.
+TOPKLAB_DEVICE Job begin_job(const Tensors& tensors, const Layout& layout, const Settings& settings) {
+  const u32 fast_extent = STRIDED ? layout.rows : settings.parts;
+  const u32 fast = blockIdx.x % fast_extent;
+  const u32 slow = blockIdx.x / fast_extent;
   await_previous_kernel();
   admit_next_kernel();
-  return Job::of(tensors, layout, settings, STRIDED ? fast : slow, STRIDED ? slow : fast);
+  return Job::of(tensors, layout, settings, /*row_number=*/STRIDED ? fast : slow, /*part=*/STRIDED ? slow : fast);
 }
 
-// A build holds one step of its file, which PLAN_STEP names. `Own` is the file's extension of the settings.
-#define LARGE_K_KERNEL(Own)                                                         \
-  extern "C" __global__ void __launch_bounds__(THREADS, PLAN_BLOCKS)                \
-      PLAN_KERNEL(const Tensors tensors, const Layout layout, const Own settings) { \
-    PLAN_STEP(begin(tensors, layout, settings), settings);                          \
+// A file is compiled once for each of its steps. This defines the kernel PLAN_KERNEL, which runs the function
+// PLAN_STEP. `StepSettings` is the file's extension of Settings.
+#define LARGE_K_KERNEL(StepSettings)                                                         \
+  extern "C" __global__ void __launch_bounds__(THREADS, PLAN_BLOCKS)                         \
+      PLAN_KERNEL(const Tensors tensors, const Layout layout, const StepSettings settings) { \
+    PLAN_STEP(begin_job(tensors, layout, settings), settings);                               \
   }

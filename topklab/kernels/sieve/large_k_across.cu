@@ -1,21 +1,25 @@
-// Writing the winners of a large k along an axis that is not last. See large_k.cuh.
+// LargeK's last step along an axis that is not last: writing the winners to the outputs. See large_k.cuh.
 //
-// A block that works on one row would write a whole sector for each value and each index. So it leaves its winners in
-// a buffer, and this launch writes the outputs with neighbouring rows in neighbouring lanes.
+// There the winners of one row lie far apart in the outputs, so a block that works on one row would write a whole
+// sector for each value and each index. The step before therefore leaves its winners in a buffer, and this one copies
+// them with neighbouring rows in neighbouring lanes.
 #include "large_k.cuh"
 
-constexpr int EACH = 4;
+constexpr int ITEMS_PER_THREAD = 4;
 
-// Call body(j, job, rank) for the thread's output slots, which are numbered with the row varying fastest.
+// Call body(item, job, rank) for each of the thread's output slots. Slot number s is rank s / rows of row s % rows.
 template <typename Body>
-TOPKLAB_DEVICE void for_slots(const Tensors& tensors, const Layout& layout, const Settings& settings, Body body) {
+TOPKLAB_DEVICE void for_each_output_slot(const Tensors& tensors, const Layout& layout, const Settings& settings,
+                                         Body body) {
+  // Slots are counted from the block's first rank, so that only this one division needs 64 bits.
   const u32 rows = layout.rows;
-  const u64 first = u64(blockIdx.x) * THREADS * EACH, first_rank = first / rows;
+  const u64 first_slot = u64(blockIdx.x) * THREADS * ITEMS_PER_THREAD;
+  const u64 first_rank = first_slot / rows;
 #pragma unroll
-  for (int j = 0; j < EACH; ++j) {
-    const u32 slot = u32(first - first_rank * rows) + j * THREADS + threadIdx.x;
-    if (const u64 rank = first_rank + slot / rows; rank < layout.k)
-      body(j, Job::of(tensors, layout, settings, slot % rows, 0), rank);
+  for (int item = 0; item < ITEMS_PER_THREAD; ++item) {
+    const u32 slot = u32(first_slot - first_rank * rows) + item * THREADS + threadIdx.x;
+    const u64 rank = first_rank + slot / rows;
+    if (rank < layout.k) body(item, Job::of(tensors, layout, settings, slot % rows, /*part=*/0), rank);
   }
 }
 
@@ -23,9 +27,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     large_k_across(const Tensors tensors, const Layout layout, const Settings settings) {
   await_previous_kernel();
   admit_next_kernel();
-  Entry entries[EACH];
-  for_slots(tensors, layout, settings, [&](int j, const Job& job, u64 rank) {
-    entries[j] = rank < job.winners ? job.buffer(settings.source)[rank] : 0;
+  // There are two passes so that all loads are in flight before the first store.
+  Entry entries[ITEMS_PER_THREAD];
+  for_each_output_slot(tensors, layout, settings, [&](int item, const Job& job, u64 rank) {
+    entries[item] = rank < job.winners ? job.buffer(settings.source)[rank] : 0;
   });
-  for_slots(tensors, layout, settings, [&](int j, const Job& job, u64 rank) { job.output.write(rank, entries[j]); });
+  for_each_output_slot(tensors, layout, settings,
+                       [&](int item, const Job& job, u64 rank) { job.output.write(rank, entries[item]); });
 }

@@ -1,12 +1,21 @@
-// Ordering very many winners: a stable radix sort, from the last digit to the first. See large_k.cuh.
+// LargeK's radix sort, for very many winners or narrow keys. See large_k.cuh.
 //
-// A first pass that reads the row itself meets tied keys in the order of their indices, so only the keys' digits
-// take passes. It drops what lies below the threshold. The last pass drops whatever comes after the k-th.
+// It is a stable sort that goes from the least significant digit to the most. The source is divided into chunks, one
+// for each block, and every digit takes a pass of three launches:
+//
+//   count       counts each chunk's entries in each bin.
+//   add_parts        scans each bin's counts over the chunks. It is left out if there is only one chunk.
+//   move   moves each entry to its slot: after all lower bins, and after its own bin's earlier entries.
+//
+// If the first pass reads the row itself, it meets tied keys in the order of their indices, and a stable sort keeps
+// that order. So only the keys' digits need passes. That first pass also drops what is below the select's threshold.
+// The last pass always drops whatever comes after the k-th entry.
 #include "large_k.cuh"
 
-constexpr int DIGIT_BITS = 8, BINS = 1 << DIGIT_BITS;
-constexpr bool READS_ROW = PLAN_READS_ROW;
-static_assert(THREADS == BINS);
+constexpr int DIGIT_BITS = 8;
+constexpr int BINS = 1 << DIGIT_BITS;
+constexpr bool READS_ROW = PLAN_READS_ROW;  // this pass reads the row, and not a buffer of entries
+static_assert(THREADS == BINS, "each thread looks after one bin");
 
 struct Sorting : Settings {
   u32 shift;   // of this pass's digit
@@ -14,136 +23,173 @@ struct Sorting : Settings {
   u32 last;
 };
 
-// The greatest entries are in bin 0.
+// The digit is inverted, so that the greatest entries are in bin 0.
 TOPKLAB_DEVICE u32 bin_of(Entry entry, const Sorting& settings) { return u32(~entry >> settings.shift) % BINS; }
 
-// Per chunk, its entries in a bin; after `add_parts`, those of the chunks before it too.
+// One bin's count for each chunk. After add_parts, each includes the chunks before it.
 TOPKLAB_DEVICE Index* counts_of(const Job& job, const Sorting& settings, u32 bin) {
-  return settings.table + (u64(job.number) * BINS + bin) * settings.chunks;
+  return settings.table + (u64(job.row_number) * BINS + bin) * settings.chunks;
 }
 
-// The block's share of the source.
+// The block's chunk of the source, as a segment.
 TOPKLAB_DEVICE auto chunk_of(const Job& job, const Sorting& settings) {
   if constexpr (READS_ROW) {
-    return part_of(job.elements, job.part, settings.chunks);
+    return part_of(job.row, job.part, settings.chunks);
   } else {
+    // With room for only k, the select left exactly the winners. With more, it left all that reach its threshold.
     const Index count = settings.room == job.k ? job.winners : job.state.reaching;
-    const auto [from, size] = part_within(count, job.part, settings.chunks);
-    return Candidates<Entry>{job.buffer(settings.source) + from, u32(size)};
+    const auto [from, size] = part_span(count, job.part, settings.chunks);
+    return EntrySegment<Entry>{job.buffer(settings.source) + from, u32(size)};
   }
 }
 
-// The least entry that takes part.
-TOPKLAB_DEVICE Entry least_of(const Job& job) { return max_of(READS_ROW ? job.state.threshold : 0, Entry(NO_BOUND)); }
+// The least entry that takes part in the sort. It is never 0, or empty slots would be sorted too.
+TOPKLAB_DEVICE Entry least_sorted_entry(const Job& job) {
+  return max_of(READS_ROW ? job.state.threshold : 0, Entry(NO_BOUND));
+}
 
 TOPKLAB_DEVICE void count(const Job& job, const Sorting& settings) {
-  constexpr int IN_FLIGHT = 8;
-  __shared__ u32 histogram[BINS + 1];  // counting the others in a bin of their own is quicker than a branch
-  const Entry least = least_of(job);
+  constexpr int ITEMS_PER_THREAD = 8;
+  constexpr int IGNORED = BINS;  // an extra bin for the entries that take no part; counting is quicker than a branch
+  __shared__ u32 histogram[BINS + 1];
+  const Entry least = least_sorted_entry(job);
   histogram[threadIdx.x] = 0;
   __syncthreads();
-  for_entries<THREADS, IN_FLIGHT>(chunk_of(job, settings), [&](const Entry(&entries)[IN_FLIGHT]) {
+  for_each_tile<THREADS, ITEMS_PER_THREAD>(chunk_of(job, settings), [&](const Entry(&entries)[ITEMS_PER_THREAD]) {
 #pragma unroll
-    for (const Entry entry : entries) atomicAdd(&histogram[entry >= least ? bin_of(entry, settings) : BINS], 1);
+    for (const Entry entry : entries) atomicAdd(&histogram[entry >= least ? bin_of(entry, settings) : IGNORED], 1);
   });
   __syncthreads();
   counts_of(job, settings, threadIdx.x)[job.part] = histogram[threadIdx.x];
 }
 
-// A warp turns one bin's counts into running sums.
+// Each warp replaces the counts of one bin with their inclusive scan.
 TOPKLAB_DEVICE void add_parts(const Job& job, const Sorting& settings) {
   constexpr int IN_FLIGHT = 8;
   Index* const counts = counts_of(job, settings, job.part * WARPS + warp_id());
-  Index before = 0;
+  Index carry = 0;  // the sum of all counts so far
+  // The condition is that of lane 0, since the lanes must stay together for the shuffles.
   for (u32 first = lane_id(); first - lane_id() < settings.chunks; first += IN_FLIGHT * WARP_THREADS) {
     Index sums[IN_FLIGHT];
 #pragma unroll
-    for (int j = 0; j < IN_FLIGHT; ++j)
-      sums[j] = first + j * WARP_THREADS < settings.chunks ? counts[first + j * WARP_THREADS] : 0;
+    for (int j = 0; j < IN_FLIGHT; ++j) {
+      const u32 chunk = first + j * WARP_THREADS;
+      sums[j] = chunk < settings.chunks ? counts[chunk] : 0;
+    }
 #pragma unroll
     for (int j = 0; j < IN_FLIGHT; ++j) {
+      const u32 chunk = first + j * WARP_THREADS;
       sums[j] = inclusive_scan<WARP_THREADS>(sums[j]);
-      if (first + j * WARP_THREADS < settings.chunks) counts[first + j * WARP_THREADS] = before + sums[j];
-      before += broadcast<WARP_THREADS>(sums[j], WARP_THREADS - 1);
+      if (chunk < settings.chunks) counts[chunk] = carry + sums[j];
+      carry += broadcast<WARP_THREADS>(sums[j], WARP_THREADS - 1);
     }
   }
 }
 
-// Groups a tile of entries by bin in shared memory, keeping their order. A warp holds neighbouring entries.
-struct Tile {
-  static constexpr int EACH = sizeof(Entry) == 16 ? 6 : 12, SIZE = THREADS * EACH;
+// Sorts one tile of entries by bin in shared memory, stably. The tile's order is warp by warp, within a warp item by
+// item, and within an item lane by lane: CUB's warp-striped arrangement.
+struct TileSorter {
+  static constexpr int ITEMS_PER_THREAD = sizeof(Entry) == 16 ? 6 : 12;
+  static constexpr int SIZE = THREADS * ITEMS_PER_THREAD;
 
-  Entry grouped[SIZE];
-  u32 places[WARPS][BINS];  // first counts, then each warp's first place in each bin
+  Entry sorted[SIZE];
+  u32 warp_counters[WARPS][BINS];  // first how many entries a warp has in a bin, and then the slot of the first of them
   u32 warp_totals[WARPS];
 
-  // Count the entry, and return how many the warp has counted in its bin before it. Entry 0 is not counted.
-  TOPKLAB_DEVICE u32 take_number(Entry entry, u32 bin) {
-    u32 alike = __ballot_sync(ALL_LANES, entry != 0);
-    if (!alike) return 0;
+  // Count the entry, and return how many of the warp's entries in its bin come before it. An entry of 0 is not counted.
+  // An atomic would be simpler, but it serves the lanes in no fixed order, and the sort would not be stable.
+  TOPKLAB_DEVICE u32 rank_in_warp(Entry entry, u32 bin) {
+    u32 lanes_in_bin = __ballot_sync(ALL_LANES, entry != 0);
+    if (lanes_in_bin == 0) return 0;
 #pragma unroll
-    for (u32 bit = 1; bit < BINS; bit *= 2) alike &= match_bit(bin, bit);
-    u32& count = places[threadIdx.x / WARP_THREADS][bin];
-    const u32 number = count + __popc(alike & lanemask_lt());
+    for (u32 bit = 1; bit < BINS; bit *= 2) lanes_in_bin &= match_bit(bin, bit);
+    u32& counter = warp_counters[threadIdx.x / WARP_THREADS][bin];
+    const u32 rank = counter + __popc(lanes_in_bin & lanemask_lt());
     __syncwarp();
-    if (alike >> lane_id() == 1) count = number + 1;
+    const bool is_last_in_bin = (lanes_in_bin >> lane_id()) == 1;
+    if (is_last_in_bin) counter = rank + 1;
     __syncwarp();
-    return number;
+    return rank;
   }
 
-  struct Grouping {
-    u32 start, count;  // of the thread's bin
-    u32 total;
+  struct Result {
+    u32 bin_start;  // in `sorted`, of the bin that this thread looks after
+    u32 bin_size;
+    u32 total;  // of all bins
   };
 
-  // `grouped` may be read after one more barrier.
-  TOPKLAB_DEVICE Grouping group(const Entry (&entries)[EACH], const Sorting& settings) {
-    u32 numbers[EACH], counts[WARPS], count = 0;
+  // Entries of 0 are left out. The caller needs one more barrier before it reads `sorted`.
+  TOPKLAB_DEVICE Result sort(const Entry (&entries)[ITEMS_PER_THREAD], const Sorting& settings) {
+    u32 ranks[ITEMS_PER_THREAD];
 #pragma unroll
-    for (u32 bin = 0; bin < BINS; bin += WARP_THREADS) places[threadIdx.x / WARP_THREADS][bin + lane_id()] = 0;
+    for (u32 bin = 0; bin < BINS; bin += WARP_THREADS) warp_counters[threadIdx.x / WARP_THREADS][bin + lane_id()] = 0;
     __syncwarp();
 #pragma unroll
-    for (int j = 0; j < EACH; ++j) numbers[j] = take_number(entries[j], bin_of(entries[j], settings));
+    for (int j = 0; j < ITEMS_PER_THREAD; ++j) ranks[j] = rank_in_warp(entries[j], bin_of(entries[j], settings));
     __syncthreads();
+
+    // Scan over the bins, and within each bin over the warps.
+    u32 counts[WARPS];
+    u32 bin_size = 0;
 #pragma unroll
-    for (int warp = 0; warp < WARPS; ++warp) count += counts[warp] = places[warp][threadIdx.x];
-    const auto [start, total] = block_exclusive_scan<THREADS>(count, warp_totals);
+    for (int warp = 0; warp < WARPS; ++warp) {
+      counts[warp] = warp_counters[warp][threadIdx.x];
+      bin_size += counts[warp];
+    }
+    const auto [bin_start, total] = block_exclusive_scan<THREADS>(bin_size, warp_totals);
+    u32 slot = bin_start;
 #pragma unroll
-    for (u32 warp = 0, place = start; warp < WARPS; place += counts[warp++]) places[warp][threadIdx.x] = place;
+    for (u32 warp = 0; warp < WARPS; ++warp) {
+      warp_counters[warp][threadIdx.x] = slot;
+      slot += counts[warp];
+    }
     __syncthreads();
+
 #pragma unroll
-    for (int j = 0; j < EACH; ++j)
-      if (entries[j])
-        grouped[places[threadIdx.x / WARP_THREADS][bin_of(entries[j], settings)] + numbers[j]] = entries[j];
-    return {start, count, total};
+    for (int j = 0; j < ITEMS_PER_THREAD; ++j) {
+      if (entries[j] != 0)
+        sorted[warp_counters[threadIdx.x / WARP_THREADS][bin_of(entries[j], settings)] + ranks[j]] = entries[j];
+    }
+    return {bin_start, bin_size, total};
   }
 };
 
-// Each thread looks after one bin: it knows where the chunk's next entry in that bin goes.
+// Each tile of the chunk is first sorted in shared memory, so that a bin's entries go out in coalesced stores.
 TOPKLAB_DEVICE void move(const Job& job, const Sorting& settings) {
-  __shared__ Tile tile;
-  __shared__ Index offsets[BINS], warp_totals[WARPS];  // from a place in the tile to one in the target
+  constexpr int ITEMS_PER_THREAD = TileSorter::ITEMS_PER_THREAD;
+  __shared__ TileSorter sorter;
+  __shared__ Index target_offsets[BINS];  // for each bin, what turns a slot of the sorted tile into one of the target
+  __shared__ Index warp_totals[WARPS];
+
+  // Thread b looks after bin b, and knows the target slot of the chunk's next entry in that bin.
   const Index* const counts = counts_of(job, settings, threadIdx.x);
-  const Index end = settings.last ? job.winners : settings.room;
-  Index next = job.part ? counts[job.part - 1] : 0;
-  next += block_exclusive_scan<THREADS>(counts[settings.chunks - 1], warp_totals).before;
+  const Index target_size = settings.last ? job.winners : settings.room;
+  Index next_slot = job.part > 0 ? counts[job.part - 1] : 0;
+  next_slot += block_exclusive_scan<THREADS>(counts[settings.chunks - 1], warp_totals).before;
+
   const auto chunk = chunk_of(job, settings);
-  const Entry least = least_of(job);
-  for (u32 first = 0; first < chunk.length; first += Tile::SIZE) {
-    Entry entries[Tile::EACH];
-    load_entries<WARP_THREADS>(chunk, first + threadIdx.x / WARP_THREADS * WARP_THREADS * Tile::EACH + lane_id(),
-                               entries);
-    const u32 open_bins = __syncthreads_count(next < end);
+  const Entry least = least_sorted_entry(job);
+  for (u32 first = 0; first < chunk.length; first += TileSorter::SIZE) {
+    Entry entries[ITEMS_PER_THREAD];
+    const u32 warp_first = first + threadIdx.x / WARP_THREADS * WARP_THREADS * ITEMS_PER_THREAD;
+    load_entries<WARP_THREADS>(chunk, warp_first + lane_id(), entries);
+
+    // next_slot rises with the bin, so the bins that have run past the target's end are the last ones. Their entries
+    // are losers, and are dropped before they cost any work.
+    const u32 open_bins = __syncthreads_count(next_slot < target_size);
 #pragma unroll
     for (Entry& entry : entries)
       if (entry < least || bin_of(entry, settings) >= open_bins) entry = 0;
-    const auto [start, count, total] = tile.group(entries, settings);
-    offsets[threadIdx.x] = next - start, next += count;
+
+    const auto [bin_start, bin_size, total] = sorter.sort(entries, settings);
+    target_offsets[threadIdx.x] = next_slot - bin_start;
+    next_slot += bin_size;
     __syncthreads();
 #pragma unroll 4
     for (u32 i = threadIdx.x; i < total; i += THREADS) {
-      const Entry entry = tile.grouped[i];
-      if (const Index place = offsets[bin_of(entry, settings)] + i; place < end) job.put(place, entry);
+      const Entry entry = sorter.sorted[i];
+      const Index slot = target_offsets[bin_of(entry, settings)] + i;
+      if (slot < target_size) job.write_to_target(slot, entry);
     }
   }
   job.fill_empty_slots();

@@ -1,4 +1,4 @@
-// The guess and the filter for a large k. See large_k.cuh.
+// LargeK's first two steps: `guess` finds a bound, and `filter` collects the entries that reach it. See large_k.cuh.
 #include "large_k.cuh"
 #include "topklab/bound.cuh"
 #include "topklab/filter.cuh"
@@ -8,48 +8,59 @@ struct Guessing : Settings {
   u32 bins;  // per row, that the table must have cleared
 };
 
-// While one block samples, the memory would stand idle. So the launch's other blocks each fetch a piece of the row.
-TOPKLAB_DEVICE void fetch_ahead(const RowElements& row, u32 piece) {
-  constexpr u32 BYTES = 128 << 10, EACH = BYTES / WARPS;
-  const u64 start = -u64(row.data) % 16 + u64(piece) * BYTES + threadIdx.x / WARP_THREADS * EACH;
-  if (lane_id() == 0 && start + EACH <= u64(row.length) * sizeof(Bits)) prefetch_l2((const u8*)row.data + start, EACH);
+// Start moving one piece of the row into the L2 cache, where the filter will find it.
+TOPKLAB_DEVICE void prefetch_piece(const RowSegment& row, u32 piece) {
+  constexpr u32 PIECE_BYTES = 128 << 10;
+  constexpr u32 BYTES_PER_WARP = PIECE_BYTES / WARPS;
+  const u64 until_aligned = -u64(row.data) % 16;
+  const u64 start = until_aligned + u64(piece) * PIECE_BYTES + threadIdx.x / WARP_THREADS * BYTES_PER_WARP;
+  if (lane_id() == 0 && start + BYTES_PER_WARP <= u64(row.length) * sizeof(Bits))
+    prefetch_l2((const u8*)row.data + start, BYTES_PER_WARP);
 }
 
-// Take the sample, and clear the row's state.
+// The row's first block makes the guess, if the plan has a sample, and clears the row's state and histogram. Memory
+// would stand nearly idle meanwhile, so the row's other blocks prefetch its start.
 TOPKLAB_DEVICE void guess(const Job& job, const Guessing& settings) {
-  constexpr int SAMPLES_IN_FLIGHT = sizeof(Bits) == 8 ? 16 : 32;  // the whole GPU waits for this one block
+  constexpr int SAMPLES_IN_FLIGHT = sizeof(Bits) == 8 ? 16 : 32;  // many, since the whole GPU waits for this one block
   struct Shared {
-    Ranking<Entry, THREADS> ranking;
-    Ranking<Entry, THREADS>::Scratch scratch;
-    Entry entries[THREADS], result;
+    BlockRanker<Entry, THREADS> ranker;
+    BlockRanker<Entry, THREADS>::Scratch scratch;
+    Entry entries[THREADS];
+    Entry bound;
   };
-  if (job.part) return fetch_ahead(job.elements, job.part - 1);
+  if (job.part > 0) {
+    prefetch_piece(job.row, job.part - 1);
+    return;
+  }
   Entry bound = NO_BOUND;
-  if (settings.sample_every) {
+  if (settings.sample_every != 0) {
     Shared& shared = dynamic_shared<Shared>();
-    const Entry best = Sample<RowElements, THREADS, SAMPLES_IN_FLIGHT>(job.elements, settings.sample_every).best();
-    bound =
-        bound_from_sample(shared.ranking, shared.scratch, shared.entries, shared.result, best, settings.sample_rank);
+    const Entry best = Sample<RowSegment, THREADS, SAMPLES_IN_FLIGHT>(job.row, settings.sample_every).best();
+    bound = bound_from_bests(shared.ranker, shared.scratch, shared.entries, shared.bound, best, settings.sample_rank);
   }
   for (u32 bin = threadIdx.x; bin < settings.bins; bin += THREADS)
-    settings.table[u64(job.number) * SELECT_BINS + bin] = 0;
-  if (threadIdx.x == 0) job.start(bound);
+    settings.table[u64(job.row_number) * SELECT_BINS + bin] = 0;
+  if (threadIdx.x == 0) job.reset_state(bound);
 }
 
-// The blocks take a row's tiles in turn, 2^30 elements at a time, so that they share its survivors however they lie.
+// Append the row's survivors to its buffer, in any order. Those that find no room are still counted, which is how later
+// steps know of an overflow.
+//
+// The blocks do not each take a stretch of the row. All their warps take its loads in turn, so that they share the
+// survivors evenly wherever these lie.
 TOPKLAB_DEVICE void filter(const Job& job, const Guessing& settings) {
-  constexpr Index MOST = 1 << 30;
-  using RowFilter = Filter<RowElements, 1>;
+  constexpr Index MAX_SEGMENT = 1 << 30;  // that a Filter takes
+  using RowFilter = Filter<RowSegment, /*QUEUED_LOADS=*/1>;
   __shared__ RowFilter::Queue queues[WARPS];
-  const RowElements& row = job.elements;
   Entry* const survivors = job.buffer(SURVIVORS);
   const u32 warp = warp_id();
-  for (Index first = 0; first < row.length; first += MOST) {
-    const RowElements stretch = row.slice(first, min_of(MOST, row.length - first));
-    RowFilter(stretch, queues[warp], job.part * WARPS + warp, settings.parts * WARPS)
-        .run(job.state.bound, [&](Entry entry) {
-          if (const Index slot = atomicAdd(&job.state.survivors, 1); slot < settings.capacity) survivors[slot] = entry;
-        });
+  const auto keep = [&](Entry entry) {
+    const Index slot = atomicAdd(&job.state.survivors, 1);
+    if (slot < settings.capacity) survivors[slot] = entry;
+  };
+  for (Index first = 0; first < job.row.length; first += MAX_SEGMENT) {
+    const RowSegment segment = job.row.slice(first, min_of(MAX_SEGMENT, job.row.length - first));
+    RowFilter(segment, queues[warp], job.part * WARPS + warp, settings.parts * WARPS).run(job.state.bound, keep);
   }
 }
 

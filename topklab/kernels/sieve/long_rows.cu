@@ -1,9 +1,12 @@
-// Long rows: a block or a cluster guesses a bound, filters the row in one read, and ranks the survivors.
-// A guess that fails costs one more read.
+// Long rows: a block or a cluster guesses a bound from a sample, filters the row in one read, and ranks the survivors
+// in shared memory. A guess that fails costs one more read: see rank_survivors.cuh.
 //
-// A very long row is cut into parts that each leave k candidates; a second launch, with MERGES, chooses among those.
-#include "survivors.cuh"
+// A very long row is split into parts, and each part leaves its k best as candidates in global memory. A second launch
+// of this kernel, compiled with MERGES, then selects among the candidates just as the first did among the elements.
+#include "rank_survivors.cuh"
 #include "topklab/bound.cuh"
+
+constexpr int MIN_BLOCKS_PER_SM = 1024 / THREADS;  // which holds a thread to 64 registers
 
 struct Settings {
   Entry* candidates;  // k per row and part
@@ -15,60 +18,74 @@ struct Settings {
   u32 sample_rank, sorted;
 };
 
-TOPKLAB_DEVICE Segment segment_of(const InputRow& row, const Layout& layout, const Settings& settings, u32 number,
-                                  u32 part) {
+// What a cluster selects from: one part of a row, or all the candidates of a row.
+TOPKLAB_DEVICE Segment segment_to_read(const InputRow& row, const Layout& layout, const Settings& settings,
+                                       u32 row_number, u32 part) {
 #if PLAN_MERGES
   const u32 length = settings.parts * layout.k;
-  return {settings.candidates + u64(number) * length, length};
+  return {settings.candidates + u64(row_number) * length, length};
 #else
-  return part_of(elements_of(row, layout, Codec(settings.index_bits)), part, settings.parts);
+  return part_of(segment_of(row, layout, Codec(settings.index_bits)), part, settings.parts);
 #endif
 }
 
-// Where k is so large a share of a row that no bound would pay: every element survives, in its own slot.
-TOPKLAB_DEVICE void take_all(const Segment& segment, Range& range) {
-  constexpr int EACH = Ranking<Entry, THREADS>::MOST / THREADS;
-  Entry entries[EACH];
+// Where k is a large share of a row that fits in the buffer, no bound would pay. Every element then survives, and goes
+// to the slot of its position, without the filter's queue and atomics.
+TOPKLAB_DEVICE void keep_all(const Segment& segment, EntryRange& range) {
+  Entry entries[Ranker::ITEMS_PER_THREAD];
   load_entries<THREADS>(segment, threadIdx.x, entries);
 #pragma unroll
-  for (int j = 0; j < EACH; ++j)
-    if (entries[j]) range.include(buffer().entries[j * THREADS + threadIdx.x] = entries[j]);
-  if (threadIdx.x == 0) buffer().count = segment.length;
+  for (int j = 0; j < Ranker::ITEMS_PER_THREAD; ++j) {
+    if (entries[j] != 0) {
+      survivor_buffer().entries[j * THREADS + threadIdx.x] = entries[j];
+      range.include(entries[j]);
+    }
+  }
+  if (threadIdx.x == 0) survivor_buffer().count = segment.length;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS_PER_SM)
     long_rows(const Tensors tensors, const Layout layout, const Settings settings) {
-  Buffer& own = buffer();
+  SurvivorBuffer& buffer = survivor_buffer();
   const Cluster cluster{settings.cluster_bits};
   const bool leaves_candidates = !MERGES && settings.parts > 1;
-  const u32 job = cluster.number, number = leaves_candidates ? job / settings.parts : job;
-  const u32 part = job - number * settings.parts, k = layout.k, capacity = settings.capacity;
+  const u32 row_number = leaves_candidates ? cluster.number / settings.parts : cluster.number;
+  const u32 part = cluster.number - row_number * settings.parts;  // not used in a merge
+  const u32 k = layout.k;
+  const u32 capacity = settings.capacity;
   const Codec codec(settings.index_bits);
-  if (threadIdx.x == 0) own.count = 0;
+  if (threadIdx.x == 0) buffer.count = 0;
   await_previous_kernel();
-  const InputRow row(tensors, layout, number);
-  const Segment segment = segment_of(row, layout, settings, number, part);
+  const InputRow row(tensors, layout, row_number);
+  const Segment segment = segment_to_read(row, layout, settings, row_number, part);
 
   Entry bound = NO_BOUND;
-  Range range;
+  EntryRange range;
   if (!MERGES && !settings.sample_every && segment.length <= capacity) {
-    take_all(part_of(segment, cluster.block, cluster.blocks), range);
+    keep_all(part_of(segment, cluster.block, cluster.blocks), range);
   } else {
-    // Every block of a cluster takes the same sample, which is quicker than telling each other.
+    // Both constructors start their loads, so the filter's first tile arrives while the guess is being made. Every
+    // block of a cluster takes the same sample and so makes the same guess, which is quicker than telling each other.
     Sample<Segment, THREADS> sample(segment, settings.sample_every);
     const u32 warp = warp_id();
-    Filter<Segment> filter(segment, own.queues[warp], warp * cluster.blocks + cluster.block, WARPS * cluster.blocks);
-    if (settings.sample_every)
-      bound = bound_from_sample(own.ranking, own.scratch, own.entries, own.guess, sample.best(), settings.sample_rank);
-    else __syncthreads();
-    filter.run(bound, [&](Entry entry) { range.include(entry), own.append(entry, capacity); });
+    Filter<Segment> filter(segment, buffer.queues[warp], warp * cluster.blocks + cluster.block, WARPS * cluster.blocks);
+    if (settings.sample_every != 0) {
+      const Entry best = sample.best();
+      bound = bound_from_bests(buffer.ranker, buffer.scratch, buffer.entries, buffer.bound, best, settings.sample_rank);
+    } else {
+      __syncthreads();  // no thread may append before the count is cleared
+    }
+    filter.run(bound, [&](Entry entry) {
+      range.include(entry);
+      buffer.append(entry, capacity);
+    });
   }
-  const Tally tally = count_survivors(cluster, range);
+  const SurvivorCount survivors = count_survivors(cluster, range);
   if (TRACED && !MERGES && cluster.block == 0 && threadIdx.x == 0)
-    settings.trace[job] = TraceRecord::of(bound, codec, tally.total);
+    settings.trace[cluster.number] = TraceRecord::of(bound, codec, survivors.total);
 
-  rank_survivors(cluster, tally, segment, bound, k, capacity, settings.sorted, [&](u32 rank, Entry entry) {
-    if (leaves_candidates) settings.candidates[u64(job) * k + candidate_slot(rank, part, k)] = entry;
+  rank_survivors(cluster, survivors, segment, bound, k, capacity, settings.sorted, [&](u32 rank, Entry entry) {
+    if (leaves_candidates) settings.candidates[u64(cluster.number) * k + candidate_slot(rank, part, k)] = entry;
     else Output(tensors, layout, row, codec).write(rank, entry);
   });
 }

@@ -94,7 +94,7 @@ def index_bits(problem: Problem) -> int:
 
 
 def most_capacity(problem: Problem, threads: int) -> int:
-    """What a block can rank: Ranking::MOST in topklab/rank.cuh."""
+    """What a block can rank: BlockRanker::MAX_ENTRIES in topklab/rank.cuh."""
     return threads * 64 // entry_bytes(problem)
 
 

@@ -1,119 +1,162 @@
-// Streaming a segment past a bound at about one compare per element.
+// The filter: one read of a segment that finds the entries that reach a bound, at about one compare per element.
 //
-// Few vectors hold a survivor, but nearly every warp-wide load does. So such vectors wait in a queue until there is
-// one for each lane, and only then are turned into entries and tested exactly.
+// Few vectors hold a survivor. But a warp loads 32 vectors at once, and very often one of those does. If the warp
+// stopped there to make entries, it would nearly always take the slow path, with a lane or two active. So it works in
+// two stages, with a queue in shared memory between them:
+//
+//   enqueue   Each lane gives its vector the quick test. A vector in which any element passes is copied to the queue.
+//   drain     Once 32 vectors wait, each lane takes one, and tests the entries of its passing elements exactly.
 #pragma once
 #include "topklab/segment.cuh"
 #include "topklab/warp.cuh"
 
 namespace topklab {
 
-// One warp's share of a pass over a segment of at most 2^30 elements. The warps take its 512-byte loads in turn, so
-// that they share the survivors even where these lie together. A tile is the loads that a warp has in flight.
+// One warp's share of the filter, for a segment of at most 2^30 elements. The warps take the segment's 512-byte loads
+// in turn, so that they share the survivors evenly even where these lie together. A tile is the loads that one warp has
+// in flight.
 //
-// The queue has room for QUEUED_LOADS of them. With less than a tile, the next tile may start later, but less shared
-// memory is taken from the L1 cache, where loads in flight need their lines.
+// The queue has room for QUEUED_LOADS loads in which every vector passes, on top of the up to 31 vectors left from
+// before. With room for less than a tile, the warp may have to drain before it can start its next tile. But a smaller
+// queue leaves more of the SM's memory to the L1 cache, where every load in flight needs a line.
 template <typename Segment, int QUEUED_LOADS = 4>
 class Filter {
   using Bits = typename Segment::Bits;
   using Entry = typename Segment::Entry;
-  using Cut = typename Segment::Cut;
-  static constexpr int WIDTH = sizeof(Bits) == 1 ? 8 : 16 / sizeof(Bits);
-  static constexpr int IN_FLIGHT = 4;  // 64 KiB per SM; 2, 6 and 8 were slower on an H100
-  // Between the elements of a vector. Strided ones are loaded singly, and neighbouring lanes may then share a sector.
+  using Test = typename Segment::Test;
+  static constexpr int WIDTH = sizeof(Bits) == 1 ? 8 : 16 / sizeof(Bits);  // elements in a vector
+  static constexpr int IN_FLIGHT = 4;  // loads in a tile. That is 64 KiB for an SM; 2, 6 and 8 were slower on an H100.
+  static constexpr int QUEUE_SLOTS = WARP_THREADS + QUEUED_LOADS * WARP_THREADS;
+
+  // The positions from one element of a vector to the next. Strided elements are loaded one by one anyway, so there
+  // neighbouring lanes take neighbouring positions, which may share a sector.
   static constexpr u32 SPACING = Segment::STRIDED ? WARP_THREADS : 1;
   using Loaded = Vector<Bits, WIDTH>;
 
  public:
-  struct Queue {  // in shared memory
-    Loaded vectors[WARP_THREADS + QUEUED_LOADS * WARP_THREADS];
-    u32 positions[WARP_THREADS + QUEUED_LOADS * WARP_THREADS];
+  // Each warp needs one, in shared memory.
+  struct Queue {
+    Loaded vectors[QUEUE_SLOTS];
+    u32 positions[QUEUE_SLOTS];  // of each vector's first element
   };
 
-  // For warp number `warp` of the `warps` that share the segment. Starts the first loads.
+  // For warp number `warp` of the `warps` that share the segment. This starts the first loads, which need no bound, so
+  // that they are under way while the caller finds one.
+  //
+  // A vector load must be aligned, so a contiguous segment has three pieces. The few elements of the head and the tail
+  // are its edge, and each goes to one lane of the last warp.
+  //
+  //   | head | vector | vector | ... | vector | tail |
+  //   0      head                             end    length
   TOPKLAB_DEVICE Filter(const Segment& segment, Queue& queue, u32 warp, u32 warps)
       : segment(segment), queue(queue), step(warps * WARP_THREADS * WIDTH) {
     const u32 length = segment.length;
-    const u32 head = Segment::STRIDED ? 0 : min_of(u32(-u64(segment.data) % Loaded::BYTES / sizeof(Bits)), length);
-    end = Segment::STRIDED ? length : length - (length - head) % WIDTH, tile = head + warp * WARP_THREADS * WIDTH;
+    const u32 until_aligned = -u64(segment.data) % Loaded::BYTES / sizeof(Bits);
+    const u32 head = Segment::STRIDED ? 0 : min_of(until_aligned, length);
+    end = Segment::STRIDED ? length : length - (length - head) % WIDTH;
+    tile_start = head + warp * WARP_THREADS * WIDTH;
     load_tile();
-    // The last warp also takes the few elements before and after the aligned vectors.
-    edge_position = warp != warps - 1 ? length : lane_id() < head ? lane_id() : end + lane_id() - head;
+
+    edge_position = warp != warps - 1 ? length : (lane_id() < head ? lane_id() : end + lane_id() - head);
     edge = edge_position < length ? load_global(segment.address(edge_position)) : 0;
   }
 
   // Call keep(entry) for every entry that reaches the bound, from whichever lane finds it.
   template <typename Keep>
   TOPKLAB_DEVICE void run(Entry bound, Keep keep) {
-    const auto offer = [&](Bits bits, u32 position) {
+    const auto test_exactly = [&](Bits bits, u32 position) {
       const Entry entry = segment.entry(segment.key(bits), position);
+      // A strided vector may reach past the end. It holds zeros there, which must not survive.
       if (entry >= bound && (!Segment::STRIDED || position < end)) keep(entry);
     };
-    if (edge_position < segment.length) offer(edge, edge_position);
-    const Cut with_ties = segment.cut_with_ties(bound), without_ties = segment.cut_without_ties(bound);
+    if (edge_position < segment.length) test_exactly(edge, edge_position);
+
+    const Test with_ties = segment.test_with_ties(bound);
+    const Test without_ties = segment.test_without_ties(bound);
     const u32 ties_end = segment.ties_end(bound);
-    for (u32 queued = 0; tile < end;) {
+    u32 queued = 0;
+    while (tile_start < end) {
 #pragma unroll
-      for (int j = 0; j < IN_FLIGHT; ++j) {
-        if (j && j % QUEUED_LOADS == 0)
-          while (queued >= WARP_THREADS) queued = drain(with_ties, queued, offer);
-        queued = enqueue(j, tile + j * step < ties_end ? with_ties : without_ties, queued);
+      for (int load = 0; load < IN_FLIGHT; ++load) {
+        if (load > 0 && load % QUEUED_LOADS == 0) {  // the queue might not have room for this load
+          while (queued >= WARP_THREADS) queued = drain(with_ties, queued, test_exactly);
+        }
+        const bool ties_can_win = tile_start + load * step < ties_end;
+        queued = enqueue(load, ties_can_win ? with_ties : without_ties, queued);
       }
-      tile += IN_FLIGHT * step;
+
+      // The next tile loads while the queue drains. After the last tile, the queue is drained to the end.
+      tile_start += IN_FLIGHT * step;
       load_tile();
-      for (const u32 least = tile < end ? WARP_THREADS : 1; queued >= least;) queued = drain(with_ties, queued, offer);
+      const u32 worth_draining = tile_start < end ? WARP_THREADS : 1;
+      while (queued >= worth_draining) queued = drain(with_ties, queued, test_exactly);
     }
   }
 
  private:
   const Segment& segment;
   Queue& queue;
-  const u32 step;  // between the warp's loads
-  u32 tile, end;   // positions: of the tile in flight, and past the last aligned vector
+  const u32 step;  // positions from one load of this warp to its next
+  u32 tile_start;  // the first position of the tile in flight
+  u32 end;         // the position after the last vector
   Loaded loaded[IN_FLIGHT];
-  u32 edge_position;
+  u32 edge_position;  // the segment's length or more, if this lane has no element of the edge
   Bits edge;
 
+  // The position of this lane's vector in one load of the tile.
   TOPKLAB_DEVICE u32 position_of(int load) const {
-    return tile + lane_id() * (Segment::STRIDED ? 1 : WIDTH) + load * step;
+    return tile_start + lane_id() * (Segment::STRIDED ? 1 : WIDTH) + load * step;
   }
-  TOPKLAB_DEVICE bool within(int load) const { return position_of(load) < end; }
+  TOPKLAB_DEVICE bool is_in_segment(int load) const { return position_of(load) < end; }
 
   TOPKLAB_DEVICE void load_tile() {
 #pragma unroll
-    for (int j = 0; j < IN_FLIGHT; ++j) {
-      if constexpr (Segment::STRIDED) {  // neighbouring rows share these sectors, so they should stay in the caches
+    for (int load = 0; load < IN_FLIGHT; ++load) {
+      if constexpr (Segment::STRIDED) {
+        // These are not streaming loads, because neighbouring rows need the same sectors from the caches.
+        u32 position = position_of(load);
 #pragma unroll
-        for (u32 i = 0, position = position_of(j); i < WIDTH; ++i, position += SPACING)
-          loaded[j].set(i, position < end ? load_global(segment.address(position)) : 0);
-      } else if (within(j)) {
-        loaded[j] = Loaded::load_streaming(segment.address(position_of(j)));
+        for (u32 i = 0; i < WIDTH; ++i) {
+          loaded[load].set(i, position < end ? load_global(segment.address(position)) : 0);
+          position += SPACING;
+        }
+      } else if (is_in_segment(load)) {
+        loaded[load] = Loaded::load_streaming(segment.address(position_of(load)));
       }
     }
   }
 
-  TOPKLAB_DEVICE u32 enqueue(int load, Cut cut, u32 queued) {
-    const bool hit = cut.any_passes(loaded[load]) & within(load);
-    const u32 hits = __ballot_sync(ALL_LANES, hit), slot = queued + __popc(hits & lanemask_lt());
-    if (hit) queue.vectors[slot] = loaded[load], queue.positions[slot] = position_of(load);
-    return queued + __popc(hits);
+  // Append to the queue those vectors of one load in which any element passes. Return the queue's new length.
+  TOPKLAB_DEVICE u32 enqueue(int load, Test test, u32 queued) {
+    const bool passes = test.any_passes(loaded[load]) & is_in_segment(load);  // && would add a branch
+    const u32 passing_lanes = __ballot_sync(ALL_LANES, passes);
+    const u32 slot = queued + __popc(passing_lanes & lanemask_lt());
+    if (passes) {
+      queue.vectors[slot] = loaded[load];
+      queue.positions[slot] = position_of(load);
+    }
+    return queued + __popc(passing_lanes);
   }
 
-  // Offer what passes the cut in the queue's last 32 vectors, and return how many are left.
-  template <typename Offer>
-  TOPKLAB_DEVICE u32 drain(Cut cut, u32 queued, Offer offer) {
-    const u32 left = queued - min_of(queued, u32(WARP_THREADS)), slot = left + lane_id();
+  // Take up to 32 vectors off the end of the queue, and call test_exactly(bits, position) for each of their elements
+  // that passes the quick test. Return the queue's new length.
+  template <typename TestExactly>
+  TOPKLAB_DEVICE u32 drain(Test test, u32 queued, TestExactly test_exactly) {
+    const u32 remaining = queued - min_of(queued, u32(WARP_THREADS));
+    const u32 slot = remaining + lane_id();
     __syncwarp();
     if (slot < queued) {
       const Loaded vector = queue.vectors[slot];
       const u32 position = queue.positions[slot];
-      for_each_set_bit(cut.passing(vector), [&](u32 bit) {
-        const u32 element = Cut::element_of(bit);
-        offer(((const Bits*)&queue.vectors[slot])[element], position + element * SPACING);
+      for_each_set_bit(test.passing(vector), [&](u32 bit) {
+        // The element is read from the queue again, because a run-time index would move `vector` to local memory.
+        const u32 element = Test::element_of(bit);
+        const Bits bits = ((const Bits*)&queue.vectors[slot])[element];
+        test_exactly(bits, position + element * SPACING);
       });
     }
     __syncwarp();
-    return left;
+    return remaining;
   }
 };
 

@@ -1,9 +1,11 @@
-// The instructions that CUDA C++ has no name for. All inline PTX of the shared primitives is here.
+// The instructions that CUDA C++ has no name for. All inline PTX of the shared primitives is here, so that the
+// tests' emulator needs to replace only this file.
 #pragma once
 #include "topklab/types.cuh"
 
 namespace topklab {
 
+// The block's dynamic shared memory, as one object.
 template <typename T>
 TOPKLAB_DEVICE T& dynamic_shared() {
   extern __shared__ uint4 dynamic_shared_memory[];
@@ -25,7 +27,7 @@ TOPKLAB_DEVICE float half_to_float(u16 bits) {
 // The bits of a + b. A NaN result has its sign bit clear, whatever the operands.
 TOPKLAB_DEVICE u32 bits_of_sum(float a, float b) { return __float_as_uint(__fadd_rn(a, b)); }
 
-// Pairs of 16-bit floats, fp16 if HALF and else bf16. The same holds for NaN results.
+// a * b + c on two 16-bit floats at once: fp16 if HALF, and else bf16. Here too a NaN result has its sign bit clear.
 template <bool HALF>
 TOPKLAB_DEVICE u32 pair_fma(u32 a, u32 b, u32 c) {
   if constexpr (HALF) asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
@@ -33,7 +35,7 @@ TOPKLAB_DEVICE u32 pair_fma(u32 a, u32 b, u32 c) {
   return a;
 }
 
-// The higher or the lower of each half, where NaN is the highest.
+// The maximum (if HIGHER) or the minimum of two 16-bit floats at once. NaN counts as the highest value.
 template <bool HALF, bool HIGHER>
 TOPKLAB_DEVICE u32 pair_extreme(u32 a, u32 b) {
   if constexpr (HALF && HIGHER) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
@@ -43,7 +45,8 @@ TOPKLAB_DEVICE u32 pair_extreme(u32 a, u32 b) {
   return a;
 }
 
-// The lanes of the warp whose x has the same `bit` as this one's. From C++ it would compile to eight instructions.
+// The mask of the lanes whose `x & bit` equals this lane's. `bit` has one bit set. Written in C++, this would compile
+// to eight instructions.
 TOPKLAB_DEVICE u32 match_bit(u32 x, u32 bit) {
   u32 lanes;
   asm volatile("{.reg .pred set; setp.ne.u32 set, %1, 0; vote.sync.ballot.b32 %0, set, -1; @!set not.b32 %0, %0;}"
@@ -52,29 +55,31 @@ TOPKLAB_DEVICE u32 match_bit(u32 x, u32 bit) {
   return lanes;
 }
 
-// Start moving global memory into the L2 cache. Both arguments are multiples of 16. From sm_90 on.
+// Start moving global memory into the L2 cache. Both arguments must be multiples of 16. Before sm_90 it does nothing.
 TOPKLAB_DEVICE void prefetch_l2(const void* from, u32 bytes) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 #endif
 }
 
-// In a kernel that was launched early: wait until the kernel before it in the stream has ended and its writes show.
+// With programmatic dependent launch (sm_90 on), a kernel may start before the one ahead of it in the stream has ended.
+// This waits until that one has ended and its writes are visible. Touching global memory any sooner is a race.
 TOPKLAB_DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-// Let the next kernel in the stream be scheduled, if it is one that launches early. It still waits for our end.
+// Let the next kernel in the stream start, if it uses programmatic dependent launch. Its await_previous_kernel still
+// waits for the end of this kernel, so this is safe at any point.
 TOPKLAB_DEVICE void admit_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-// A barrier over all threads of a cluster, in two halves. From sm_90 on. It orders accesses to shared memory only,
-// which spares it the wait for global memory that the default form has.
+// cluster_arrive and cluster_wait are the two halves of a barrier over all threads of a cluster (sm_90 on). It orders
+// only accesses to shared memory. The default form would also wait for pending accesses to global memory.
 TOPKLAB_DEVICE void cluster_arrive() {
 #if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
   asm volatile("fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
@@ -89,7 +94,7 @@ TOPKLAB_DEVICE void cluster_wait() {
 #endif
 }
 
-// The same shared-memory object in another block of the cluster.
+// The address that a shared-memory object of this block has in another block of the cluster.
 template <typename T>
 TOPKLAB_DEVICE T* map_shared_rank(T* mine, u32 block) {
 #if __CUDA_ARCH__ >= 900

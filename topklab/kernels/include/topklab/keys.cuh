@@ -1,35 +1,53 @@
-// Ordered keys: unsigned integers that compare as the contract ranks elements. The twin of core/keys.py.
+// Keys and entries: unsigned integers that compare as the contract ranks elements. core/keys.py does the same in torch.
 //
-// A format turns an element's Bits into a Key, and into a Value that the hardware compares in one instruction.
-// Formats are named as torch's dtypes.
+// An element appears in four forms:
+//
+//   Bits    its bytes in memory, as an unsigned integer
+//   Value   a float, double or signed integer, which the hardware compares in one instruction but which misplaces NaN
+//   Key     an unsigned integer that orders every element correctly, and takes a few instructions to compute
+//   Entry   its key with its index, so that no two elements of a row tie
+//
+// A format converts between the first three for one dtype, and has that dtype's name in torch.
 #pragma once
 #include "topklab/hardware.cuh"
 
 namespace topklab {
 
-// A key is the middle of the range plus or minus the magnitude, so the zeros tie. All NaNs are one step above +inf.
+// A float's key is the middle of the unsigned range, plus or minus the float's magnitude. So -0.0 and +0.0 get the same
+// key, as the contract asks. All NaNs, of either sign, share the key just above that of +inf.
+//
+//   element    -inf         -x         -0.0, +0.0    +x         +inf         NaN
+//   key        SIGN - INF   SIGN - x   SIGN          SIGN + x   SIGN + INF   SIGN + INF + 1
 template <typename Bits_, Bits_ INFINITY_BITS>
 struct FloatFormat {
   using Bits = Bits_;
   using Key = Conditional<sizeof(Bits) == 8, u64, u32>;
   using Value = Conditional<sizeof(Bits) == 8, double, float>;
-  static constexpr bool IS_FLOAT = true, IS_HALF = INFINITY_BITS == 0x7c00;
-  static constexpr Key SIGN = Key(1) << (BITS<Bits> - 1), INF = INFINITY_BITS;
-  static constexpr Key LOWEST = SIGN - INF, HIGHEST_NUMBER = SIGN + INF, HIGHEST = HIGHEST_NUMBER + 1;
+  static constexpr bool IS_FLOAT = true;
+  static constexpr bool IS_HALF = INFINITY_BITS == 0x7c00;  // float16, as opposed to bfloat16
+  static constexpr Key SIGN = Key(1) << (BITS<Bits> - 1);
+  static constexpr Key INF = INFINITY_BITS;
+  static constexpr Key LOWEST = SIGN - INF;           // the key of -inf
+  static constexpr Key HIGHEST_NUMBER = SIGN + INF;   // the key of +inf
+  static constexpr Key HIGHEST = HIGHEST_NUMBER + 1;  // the key of NaN
 
   static TOPKLAB_DEVICE Key key(Bits bits) {
     const Key magnitude = bits & (SIGN - 1);
-    return magnitude > INF ? HIGHEST : bits & SIGN ? SIGN - magnitude : SIGN + magnitude;
+    const bool is_nan = magnitude > INF;
+    return is_nan ? HIGHEST : (bits & SIGN) ? SIGN - magnitude : SIGN + magnitude;
   }
   static TOPKLAB_DEVICE Bits bits(Key key) { return key >= SIGN ? key - SIGN : (SIGN - key) | SIGN; }
-  // A zero's key has lost its sign, and a NaN's its payload.
+
+  // Whether bits(key) gives back the very element. A zero's key has lost its sign, and a NaN's its sign and payload.
   static TOPKLAB_DEVICE bool key_is_lossless(Key key) { return key != SIGN && key != HIGHEST; }
 
   static TOPKLAB_DEVICE Value value(Bits bits) {
     if constexpr (sizeof(Bits) > 2) return bit_cast<Value>(bits);
     else if constexpr (IS_HALF) return half_to_float(bits);
-    else return bit_cast<float>(u32(bits) << 16);
+    else return bit_cast<float>(u32(bits) << 16);  // a bfloat16 is the upper half of a float
   }
+
+  // The maximum and the minimum, with NaN as the highest value. So `higher` returns a NaN, and `lower` skips one.
   static TOPKLAB_DEVICE Value higher(Value a, Value b) {
     if constexpr (sizeof(Value) == 4) return max_or_nan(a, b);
     else return a > b || a != a ? a : b;
@@ -40,14 +58,18 @@ struct FloatFormat {
   }
 };
 
+// A signed integer's key is its bits with the sign bit flipped. An unsigned integer is its own key.
 template <typename Bits_, typename Number>
 struct IntegerFormat {
   using Bits = Bits_;
   using Key = Conditional<sizeof(Bits) == 8, u64, u32>;
   using Value = Conditional<sizeof(Bits) == 8, i64, int>;
   static constexpr bool IS_FLOAT = false;
-  static constexpr Key SIGN = Number(-1) < Number(1) ? Key(1) << (BITS<Bits> - 1) : 0;
-  static constexpr Key LOWEST = 0, HIGHEST = Bits(-1), HIGHEST_NUMBER = HIGHEST;
+  static constexpr bool IS_SIGNED = Number(-1) < Number(1);
+  static constexpr Key SIGN = IS_SIGNED ? Key(1) << (BITS<Bits> - 1) : 0;
+  static constexpr Key LOWEST = 0;
+  static constexpr Key HIGHEST = Bits(-1);
+  static constexpr Key HIGHEST_NUMBER = HIGHEST;
 
   static TOPKLAB_DEVICE Key key(Bits bits) { return bits ^ SIGN; }
   static TOPKLAB_DEVICE Bits bits(Key key) { return key ^ SIGN; }
@@ -67,16 +89,19 @@ using int16 = IntegerFormat<u16, short>;
 using int32 = IntegerFormat<u32, int>;
 using int64 = IntegerFormat<u64, i64>;
 
-// A format with a direction. A better element has a greater key; keys take BITS<Bits> bits.
+// A format with a direction. Where the smallest elements win, the format's keys are inverted. So a better element
+// always has a greater key, and no code above this needs to know the direction. Keys take BITS<Bits> bits.
 template <typename Format_, bool MAXIMIZE>
 struct Order {
   using Format = Format_;
   using Bits = typename Format::Bits;
   using Key = typename Format::Key;
   using Value = typename Format::Value;
-  static constexpr bool IS_FLOAT = Format::IS_FLOAT, MAXIMIZES = MAXIMIZE;
+  static constexpr bool IS_FLOAT = Format::IS_FLOAT;
+  static constexpr bool MAXIMIZES = MAXIMIZE;
   static constexpr Key FLIP = MAXIMIZE ? 0 : Bits(-1);
   static constexpr Key WORST = (MAXIMIZE ? Format::LOWEST : Format::HIGHEST) ^ FLIP;
+  // The best key that is not a NaN's.
   static constexpr Key BEST_NUMBER = (MAXIMIZE ? Format::HIGHEST_NUMBER : Format::LOWEST) ^ FLIP;
 
   static TOPKLAB_DEVICE Key key(Bits bits) { return Format::key(bits) ^ FLIP; }
@@ -84,36 +109,52 @@ struct Order {
   static TOPKLAB_DEVICE bool key_is_lossless(Key key) { return Format::key_is_lossless(key ^ FLIP); }
   static TOPKLAB_DEVICE Value value(Bits bits) { return Format::value(bits); }
   static TOPKLAB_DEVICE Value better(Value a, Value b) { return MAXIMIZE ? Format::higher(a, b) : Format::lower(a, b); }
-  // What fills the slots that a short row cannot.
+
+  // The value for the output slots that a ragged row is too short to fill: the worst that is not a NaN.
   static TOPKLAB_DEVICE Bits filler() { return Format::bits(MAXIMIZE ? Format::LOWEST : Format::HIGHEST_NUMBER); }
 
-  // may_reach(value(x), cut(least)) is one compare, and true whenever key(x) >= least. It is also true for a NaN,
-  // and for the best number when `least` lies beyond it, so what passes still needs the exact test on its key.
-  static TOPKLAB_DEVICE Bits bound_bits(Key least) { return bits(min_of(max_of(least, WORST), BEST_NUMBER)); }
-  static TOPKLAB_DEVICE Value bound_value(Key least) { return value(bound_bits(least)); }
-  static TOPKLAB_DEVICE bool may_reach(Value value, Value cut) { return MAXIMIZE ? !(value < cut) : !(value > cut); }
+  // These test an element against a bound in one compare, without computing its key:
+  //
+  //   may_reach(value(x), bound_value(bound))   is true whenever   key(x) >= bound.
+  //
+  // It is also true for every NaN, and for the best number if the bound lies beyond that. So an element that passes
+  // still needs the exact test on its key.
+  static TOPKLAB_DEVICE Bits bound_bits(Key bound) { return bits(min_of(max_of(bound, WORST), BEST_NUMBER)); }
+  static TOPKLAB_DEVICE Value bound_value(Key bound) { return value(bound_bits(bound)); }
+  static TOPKLAB_DEVICE bool may_reach(Value value, Value bound) {
+    return MAXIMIZE ? !(value < bound) : !(value > bound);
+  }
 };
 
-// An entry is a key above an inverted index: unique in its row, greater for the element that a stable sort puts first,
-// and never 0, which marks an empty slot. Indices are below 2^index_bits and never all ones. They stand right under
-// the key, so that the entries of tied elements spread evenly over the range between two keys.
+// Packs a key and an index into an entry, and takes them out again:
+//
+//   |      upper half      |           lower half            |
+//   |         key          |    ~index    |     11...11      |
+//                           <-index_bits->  <----padding---->
+//
+// The index is inverted, so of two tied elements the earlier has the greater entry: sorting entries is a stable sort.
+// An index must be below 2^index_bits - 1. Then no entry is 0, and 0 can mark an empty slot.
+//
+// The index stands at the top of its half so that the entries of tied elements spread evenly between one key and the
+// next. At the bottom they would all fall into one bucket of rank.cuh.
 template <typename Entry_, int KEY_BITS>
 struct EntryCodec {
   using Entry = Entry_;
   using Key = Conditional<KEY_BITS <= 32, u32, u64>;
   using Index = Conditional<sizeof(Entry) == 16, u64, u32>;
-  static constexpr int KEY_SHIFT = sizeof(Entry) == 4 ? 16 : BITS<Entry> / 2;
+  static constexpr int KEY_SHIFT = BITS<Entry> / 2;
   int padding;
 
   TOPKLAB_DEVICE explicit EntryCodec(int index_bits = KEY_SHIFT) : padding(KEY_SHIFT - index_bits) {}
+
   TOPKLAB_DEVICE Entry pack(Key key, Index index) const {
-    return Entry(key) << KEY_SHIFT | (~(index << padding) & LOW);
+    return (Entry(key) << KEY_SHIFT) | (~(index << padding) & LOWER_HALF);
   }
-  TOPKLAB_DEVICE Index index(Entry entry) const { return (~Index(entry) & LOW) >> padding; }
+  TOPKLAB_DEVICE Index index(Entry entry) const { return (~Index(entry) & LOWER_HALF) >> padding; }
   static TOPKLAB_DEVICE Key key(Entry entry) { return entry >> KEY_SHIFT; }
 
  private:
-  static constexpr Index LOW = (Entry(1) << KEY_SHIFT) - 1;
+  static constexpr Index LOWER_HALF = (Entry(1) << KEY_SHIFT) - 1;
 };
 
 }  // namespace topklab

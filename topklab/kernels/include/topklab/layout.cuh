@@ -19,16 +19,17 @@ struct Layout {
   int wide_indices, wide_lengths;  // 64-bit, else 32
 };
 
-// One row of the input with its place in the outputs. A kernel that knows its rows to be FLAT (inner is 1), or not
-// RAGGED, saves the instructions that find out.
+// One row of the input, and where its winners go in the outputs. A kernel that knows its rows to be FLAT (layout.inner
+// is 1), or not RAGGED, saves the instructions that would find that out.
 template <typename Bits, bool FLAT = false, bool RAGGED = true>
 struct Row {
-  const Bits* input;
-  i64 length;  // clamped to 0..n
-  i64 out;     // the offset of its first winner
+  const Bits* input;  // its first element
+  i64 length;         // from 0 to n, whatever the tensor of lengths says
+  i64 out;            // the offset of its first winner in both outputs, in elements
 
   TOPKLAB_DEVICE Row(const Tensors& tensors, const Layout& layout, i64 row) {
-    const i64 outer = FLAT || layout.inner == 1 ? row : layout.inner == layout.rows ? 0 : row / layout.inner;
+    // Row number outer * layout.inner + inner is x[outer, :, inner]. The two common cases skip the 64-bit division.
+    const i64 outer = (FLAT || layout.inner == 1) ? row : layout.inner == layout.rows ? 0 : row / layout.inner;
     const i64 inner = FLAT ? 0 : row - outer * layout.inner;
     input = (const Bits*)tensors.input + outer * layout.outer_stride + inner * layout.inner_stride;
     out = outer * layout.out_outer_stride + inner * layout.out_inner_stride;

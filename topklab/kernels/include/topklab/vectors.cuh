@@ -4,20 +4,25 @@
 
 namespace topklab {
 
+// A built-in type of 1, 2, 4, 8 or 16 bytes, which the compiler loads with one instruction.
 template <int BYTES>
 using LoadType =
     Conditional<BYTES == 16, uint4,
                 Conditional<BYTES == 8, u64, Conditional<BYTES == 4, u32, Conditional<BYTES == 2, u16, u8>>>>;
 
-// *at, for a pointer that the compiler cannot tell is to global memory.
+// The same as *at. Where the compiler cannot tell that a pointer is to global memory, *at would be a generic load.
 template <typename T>
 TOPKLAB_DEVICE T load_global(const T* at) {
   return bit_cast<T>(__ldca((const LoadType<sizeof(T)>*)at));
 }
 
-// Held as whole registers, so that narrow elements are unpacked only where they are used.
+// The greatest power of two that divides a size, up to the 16 bytes of the widest load.
+TOPKLAB_DEVICE constexpr int vector_alignment(int bytes) { return min_of(bytes & -bytes, 16); }
+
+// COUNT elements in registers. Elements of 8 or 16 bits stay packed in 32-bit words, and are unpacked only where they
+// are used. In a plain array each would take a register of its own.
 template <typename Bits, int COUNT>
-struct alignas(min_of<int>((COUNT & -COUNT) * sizeof(Bits), 16)) Vector {
+struct alignas(vector_alignment(COUNT * sizeof(Bits))) Vector {
   static constexpr int BYTES = COUNT * sizeof(Bits);
   using Word = Conditional<(sizeof(Bits) < 4 && BYTES >= 4), u32, Bits>;
   static constexpr int PER_WORD = sizeof(Word) / sizeof(Bits);
@@ -25,11 +30,14 @@ struct alignas(min_of<int>((COUNT & -COUNT) * sizeof(Bits), 16)) Vector {
 
   TOPKLAB_DEVICE Bits operator[](int i) const { return words[i / PER_WORD] >> (i % PER_WORD * BITS<Bits>); }
 
-  // Element i, or the run of them from i on, gets new contents. i must be known at compile time.
+  // Replace element i. Unless i is known at compile time, the whole vector moves from registers to local memory.
   TOPKLAB_DEVICE void set(int i, Bits bits) {
     const int shift = i % PER_WORD * BITS<Bits>;
-    words[i / PER_WORD] = words[i / PER_WORD] & ~(Word(Bits(-1)) << shift) | Word(bits) << shift;
+    const Word element_mask = Word(Bits(-1)) << shift;
+    words[i / PER_WORD] = (words[i / PER_WORD] & ~element_mask) | (Word(bits) << shift);
   }
+
+  // Replace the RUN elements from i on.
   template <int RUN>
   TOPKLAB_DEVICE void set(int i, const Vector<Bits, RUN>& run) {
 #pragma unroll
@@ -39,16 +47,18 @@ struct alignas(min_of<int>((COUNT & -COUNT) * sizeof(Bits), 16)) Vector {
     }
   }
 
-  static TOPKLAB_DEVICE Vector filled(Bits each) {
+  static TOPKLAB_DEVICE Vector filled(Bits element) {
+    constexpr Word ONE_IN_EACH_ELEMENT = Word(-1) / Bits(-1);  // such as 0x01010101 for bytes
     Vector vector;
 #pragma unroll
-    for (Word& word : vector.words) word = each * (Word(-1) / Bits(-1));
+    for (Word& word : vector.words) word = element * ONE_IN_EACH_ELEMENT;
     return vector;
   }
 
-  // `at` is aligned to BYTES.
+  // `at` must be aligned to BYTES.
   static TOPKLAB_DEVICE Vector load(const Bits* at) { return bit_cast<Vector>(*(const LoadType<BYTES>*)at); }
-  // For data that is read once: it is the first to leave the caches.
+
+  // The same, for data that is read only once. The caches evict it first.
   static TOPKLAB_DEVICE Vector load_streaming(const Bits* at) {
     return bit_cast<Vector>(__ldcs((const LoadType<BYTES>*)at));
   }

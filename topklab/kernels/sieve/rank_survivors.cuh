@@ -1,0 +1,140 @@
+// The end of long_rows.cu and held_rows.cu: from the survivors in shared memory to the winners.
+//
+//   count_survivors   waits for the filter, and adds up the survivors of all blocks of the cluster.
+//   rank_survivors    ranks them if the bound held. If it failed, it first reads the segment again.
+//
+// In a cluster, block 0 pulls the other blocks' survivors out of their shared memory, and ranks them alone.
+#pragma once
+#include "survivor_buffer.cuh"
+
+constexpr int MAX_CLUSTER_BLOCKS = 16;
+
+// A launch without clusters counts as clusters of one block.
+struct Cluster {
+  u32 log2_blocks;
+  u32 blocks = 1u << log2_blocks;
+  u32 block = blockIdx.x & (blocks - 1);   // this block's number in its cluster
+  u32 number = blockIdx.x >> log2_blocks;  // the cluster's number in the grid
+};
+
+TOPKLAB_DEVICE void sync_cluster() {
+  cluster_arrive();
+  cluster_wait();
+}
+
+struct SurvivorCount {
+  u32 total;
+  // The other two are set only in a cluster of several blocks.
+  u32 of_block;        // lane b of every warp has the count of block b
+  Entry first_pulled;  // in block 0: the first survivor that this thread pulls, if there is one
+};
+
+// To pull the survivors, the threads of block 0 divide evenly among the blocks of the cluster.
+struct PullShare {
+  u32 threads;       // that pull from one block
+  u32 thread;        // this thread's number among those
+  u32 source_block;  // the block that it pulls from
+
+  TOPKLAB_DEVICE explicit PullShare(Cluster cluster)
+      : threads(THREADS >> cluster.log2_blocks),
+        thread(threadIdx.x & (threads - 1)),
+        source_block(threadIdx.x * cluster.blocks / THREADS) {}
+};
+
+// Wait until every block has filtered its share, and count. `range` must cover the entries that this thread appended.
+TOPKLAB_DEVICE SurvivorCount count_survivors(Cluster cluster, EntryRange range) {
+  SurvivorBuffer& buffer = survivor_buffer();
+  admit_next_kernel();
+  if (cluster.blocks == 1) {
+    buffer.ranker.prepare(range);
+    __syncthreads();
+    return {buffer.count};
+  }
+  sync_cluster();
+  const u32 of_block = lane_id() < cluster.blocks ? *map_shared_rank(&buffer.count, lane_id()) : 0;
+
+  // We do not know yet whether this slot holds a survivor. But fetching it along with the counts saves a round trip to
+  // the other block.
+  const PullShare share(cluster);
+  const bool pulls = cluster.block == 0 && share.source_block != 0;
+  const Entry first_pulled = pulls ? map_shared_rank(buffer.entries, share.source_block)[share.thread] : 0;
+  return {__reduce_add_sync(ALL_LANES, of_block), of_block, first_pulled};
+}
+
+// In block 0 of a cluster: copy the other blocks' survivors behind its own, and prepare the ranker. The threads whose
+// source is block 0 itself move nothing, but their entries must still enter the range.
+TOPKLAB_DEVICE void pull_survivors(Cluster cluster, SurvivorCount survivors) {
+  SurvivorBuffer& buffer = survivor_buffer();
+  const auto [threads, thread, source_block] = PullShare(cluster);
+  const u32 count = broadcast<WARP_THREADS>(survivors.of_block, source_block);
+  const u32 end = broadcast<WARP_THREADS>(inclusive_scan<MAX_CLUSTER_BLOCKS>(survivors.of_block), source_block);
+  const u32 offset = end - count;
+  const Entry* const source = map_shared_rank(buffer.entries, source_block);
+
+  EntryRange range;
+  if (thread < count) {
+    Entry entry = survivors.first_pulled;
+    if (source_block != 0) buffer.entries[offset + thread] = entry;
+    else entry = buffer.entries[thread];
+    range.include(entry);
+  }
+#pragma unroll 4
+  for (u32 i = thread + threads; i < count; i += threads) {
+    const Entry entry = source[i];
+    buffer.entries[offset + i] = entry;
+    range.include(entry);
+  }
+  buffer.ranker.prepare(range);
+  __syncthreads();
+}
+
+// The second read, after a bound has failed. Each block selects from its part of the segment with a rising bound, and
+// block 0 then selects from the others' buffers in the same way. That leaves the winners, among other entries, in block
+// 0's buffer, with its ranker prepared. Return the number of entries in the buffer.
+//
+// It is rare, and is kept out of line so that it takes no registers from the filter.
+__device__ __noinline__ u32 read_again(Segment segment, Entry bound, u32 k, u32 capacity, u32 block, u32 blocks) {
+  SurvivorBuffer& buffer = survivor_buffer();
+  // Every thread must have read the old counts before they are cleared.
+  if (blocks > 1) sync_cluster();
+  else __syncthreads();
+  if (threadIdx.x == 0) buffer.count = 0;
+  __syncthreads();
+
+  bound = collect_with_rising_bound(part_of(segment, block, blocks), bound, k, capacity);
+  if (blocks > 1) {
+    sync_cluster();
+    for (u32 other = 1; block == 0 && other < blocks; ++other) {
+      const EntrySegment<Entry> theirs{map_shared_rank(buffer.entries, other), *map_shared_rank(&buffer.count, other)};
+      bound = collect_with_rising_bound(theirs, bound, k, capacity);
+    }
+  }
+  buffer.ranker.prepare_for(buffer.entries, buffer.count);
+  return buffer.count;
+}
+
+// Call emit(rank, entry) for each rank below k, from block 0. The entry is 0 where the segment has too few elements.
+template <typename Emit>
+TOPKLAB_DEVICE void rank_survivors(Cluster cluster, SurvivorCount survivors, const Segment& segment, Entry bound, u32 k,
+                                   u32 capacity, bool sorted, Emit emit) {
+  SurvivorBuffer& buffer = survivor_buffer();
+  u32 count = survivors.total;
+
+  // A bound fails in one of two ways. If it was too low, the buffer overflowed and lost survivors. The bound is then
+  // known to be safe, so the second read starts from it. If it was too high, it may have dropped winners, and the
+  // second read starts without one.
+  if (count > capacity || (count < k && bound != NO_BOUND)) {
+    count = read_again(segment, count < k ? NO_BOUND : bound, k, capacity, cluster.block, cluster.blocks);
+  } else if (cluster.blocks > 1 && cluster.block == 0) {
+    pull_survivors(cluster, survivors);
+  }
+
+  // A block that ended would take its shared memory with it, so all wait at the end until block 0 has read theirs.
+  if (cluster.blocks > 1) cluster_arrive();
+  if (cluster.block == 0) {
+    buffer.ranker.rank(buffer.entries, count, sorted ? 0 : k - 1, k, buffer.scratch, emit);
+#pragma unroll 1
+    for (u32 rank = count + threadIdx.x; rank < k; rank += THREADS) emit(rank, 0);
+  }
+  if (cluster.blocks > 1) cluster_wait();
+}

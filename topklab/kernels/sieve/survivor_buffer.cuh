@@ -1,0 +1,66 @@
+// The shared memory in which a block of long_rows.cu or held_rows.cu collects its survivors, and the slower selection
+// that refills it after a bound has failed.
+#pragma once
+#include "common.cuh"
+#include "topklab/filter.cuh"
+#include "topklab/rank.cuh"
+
+constexpr int THREADS = PLAN_THREADS;
+constexpr int WARPS = THREADS / WARP_THREADS;
+constexpr bool MERGES = PLAN_MERGES;  // the kernel reads the candidates that a row's parts have left, not the row
+using Segment = Conditional<MERGES, EntrySegment<Entry>, RowSegment>;
+using Ranker = BlockRanker<Entry, THREADS>;
+
+// The host's shared_bytes must be at least the size of this, with `entries` shortened to the plan's capacity.
+struct SurvivorBuffer {
+  Ranker ranker;
+  union {  // filtering and ranking never overlap
+    Filter<Segment>::Queue queues[WARPS];
+    Ranker::Scratch scratch;
+  };
+  Entry bound;                                     // where bound_from_bests leaves its result
+  u32 count;                                       // of the calls to `append`; above the capacity after an overflow
+  alignas(16) Entry entries[Ranker::MAX_ENTRIES];  // only the first `capacity` of them exist
+
+  // Return whether there was room.
+  TOPKLAB_DEVICE bool append(Entry entry, u32 capacity) {
+    const u32 slot = atomicAdd(&count, 1);
+    if (slot < capacity) entries[slot] = entry;
+    return slot < capacity;
+  }
+};
+
+TOPKLAB_DEVICE SurvivorBuffer& survivor_buffer() { return dynamic_shared<SurvivorBuffer>(); }
+
+// Drop all but the k best entries of a full buffer, and return the least of those: a certain bound. The caller needs a
+// barrier before it.
+__device__ __noinline__ Entry make_room(u32 k, u32 capacity) {
+  SurvivorBuffer& buffer = survivor_buffer();
+  buffer.ranker.prepare_and_rank(buffer.entries, capacity, k - 1, k, buffer.scratch,
+                                 [&](u32 rank, Entry entry) { buffer.entries[rank] = entry; });
+  if (threadIdx.x == 0) buffer.count = k;
+  __syncthreads();
+  return buffer.entries[k - 1];
+}
+
+// Append the source's entries that reach the bound. Whenever the buffer fills, keep its k best and raise the bound to
+// the least of them. So this never loses a winner, and it takes one read on any data. Return the final bound.
+template <typename Source>
+TOPKLAB_DEVICE Entry collect_with_rising_bound(const Source& source, Entry bound, u32 k, u32 capacity) {
+  constexpr int ITEMS_PER_THREAD = Ranker::ITEMS_PER_THREAD;
+  for_each_tile<THREADS, ITEMS_PER_THREAD>(source, [&](Entry(&pending)[ITEMS_PER_THREAD]) {
+    while (true) {
+      // An entry that has been dropped or stored becomes 0, so the next round skips it.
+      bool found_no_room = false;
+#pragma unroll
+      for (Entry& entry : pending) {
+        const bool is_settled = entry < bound || survivor_buffer().append(entry, capacity);
+        if (is_settled) entry = 0;
+        else found_no_room = true;
+      }
+      if (!__syncthreads_or(found_no_room)) break;
+      bound = make_room(k, capacity);
+    }
+  });
+  return bound;
+}
