@@ -194,9 +194,9 @@ def peak(call):
 
 torch.set_num_threads(1)
 for rows, n, k, dim in [(32, 151936, 50, 1), (32768, 128, 4, 1), (2048, 2048, 64, 0), (1, 2**22, 100, 1),
-                        (1, 2**21, 2**20, 1)]:
+                        (1, 2**21, 2**21 // 3, 1)]:
     normal = torch.randn(rows, n)
-    for x in (normal, normal.round(), torch.ones_like(normal)):
+    for x in (normal, normal.round(), normal.bfloat16(), torch.ones_like(normal)):
         stable_topk(x[:, :70000], min(k, 100), dim, True, True, None)  # loading torch's code counts as memory too
         ours, theirs = peak(lambda: stable_topk(x, k, dim, True, True, None)), peak(lambda: x.topk(k, dim))
         # Where k is small against a very long row, torch's own 16 bytes an element are no excuse.

@@ -166,9 +166,9 @@ def _order_ties(indices: torch.Tensor, ties_with_previous: torch.Tensor, n: int)
 
     # Each run is moved into a range of n numbers of its own, so that one sort orders all runs and mixes none.
     slots = in_run.nonzero().view(-1)
-    offsets = (~continues_run.take(slots)).cumsum(0).mul_(n)
-    ordered = indices.take(slots).add_(offsets).sort().values
-    indices.view(-1).index_copy_(0, slots, ordered.sub_(offsets))
+    keys = (~continues_run.take(slots)).cumsum(0).mul_(n)
+    keys += indices.take(slots)
+    indices.view(-1).index_copy_(0, slots, keys.sort().values.remainder_(n))
     return True
 
 
