@@ -1,25 +1,20 @@
-"""Bring the committed notebooks, or the named ones, and the docs' figures up to date with the recorded runs."""
+"""Bring the committed notebooks, or the named ones, and the docs' generated blocks up to date with data/."""
 
 import base64
-import re
-import sys
 import tempfile
 from pathlib import Path
+from typing import Annotated
 
 import nbformat
+import typer
 import vl_convert
 
 from topklab.charts.renderer import VEGA_LITE
 from topklab.core.files import replacing
-from topklab.lab.assets import ROOT
-from topklab.lab.bench import sources
-from topklab.lab.bench.runs import Run
+from topklab.lab.manual import blocks
 from topklab.lab.report import notebooks
-from topklab.lab.studies.shapes import Shapes
-from topklab.lab.studies.speed import Speed
 
 RECORDING = "h100"
-PAGE = ROOT / "docs" / "measuring.md"
 
 
 def refresh_notebook(study: notebooks.Study) -> None:
@@ -43,24 +38,15 @@ def refresh_notebook(study: notebooks.Study) -> None:
         nbformat.write(notebook, draft)
 
 
-def refresh_figures() -> None:
-    parts: list[object] = []
-    sweeps = sources.recordings("shapes")
-    for name in sources.recordings("speed"):
-        source = sources.obtain("speed", name)
-        speed = Speed(source.run)
-        parts += [f"### {name.upper()}", source.provenance, speed.verdict(), speed.by_regime()]
-        if name == RECORDING:
-            parts += [speed.by_distribution(), speed.losses(past_noise=True), speed.times()]
-        if name in sweeps:
-            parts.append(Shapes(Run.load(sweeps[name])).verdict())
-    figures = "\n\n".join(filter(None, map(str, parts)))
-    between_marks = r"(?s)(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)"
-    with replacing(PAGE) as draft:
-        draft.write_text(re.sub(between_marks, lambda _: f"\n{figures}\n\n", PAGE.read_text("utf-8")), "utf-8")
+def main(
+    names: Annotated[list[str] | None, typer.Argument(help="The notebooks to run. By default, all.")] = None,
+    docs: Annotated[bool, typer.Option("--docs", help="Run no notebook, and refresh only the docs.")] = False,
+) -> None:
+    for study in [] if docs else notebooks.select(names or []):
+        refresh_notebook(study)
+    for page in blocks.pages():
+        blocks.refresh(page)
 
 
 if __name__ == "__main__":
-    for study in notebooks.select(sys.argv[1:]):
-        refresh_notebook(study)
-    refresh_figures()
+    typer.run(main)

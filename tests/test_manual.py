@@ -1,21 +1,20 @@
-"""Every Python block of README.md and docs/ runs.
+"""Every Python block of README.md and docs/ runs, and every generated block is up to date.
 
 A page's blocks run in order, in one namespace that starts with `torch` and `topklab`. A block that needs a GPU is
 fenced as ```python gpu; without one it is only parsed.
 """
 
 import re
-from pathlib import Path
 
 import pytest
 import torch
 
 import topklab
 from topklab.calls.cache import forget_plans
+from topklab.lab.manual import blocks as generated
 
-ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python( gpu)?\n(.*?)^```$", re.M | re.S)
-PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path: path.read_text("utf-8") for path in generated.pages()}
 
 
 def cases():
@@ -53,3 +52,27 @@ def test_the_examples_of_a_page_run(page, with_gpu, sandbox):
         code = compile(file.read_text("utf-8"), file, "exec")
         if with_gpu or not block[1]:
             exec(code, names)
+
+
+GENERATED = [
+    pytest.param(call, body, id=f"{page.stem}-{call}")
+    for page, text in PAGES.items()
+    for call, body in generated.blocks_of(text)
+]
+
+
+@pytest.mark.parametrize(("call", "body"), GENERATED)
+def test_a_generated_block_is_up_to_date(call, body):
+    assert body.strip(), "the block is empty"
+    assert body == generated.generate(call), "run `make notebooks ARGS=--docs`"
+
+
+def test_filling_replaces_a_stale_block_and_keeps_the_prose_around_it():
+    page = "Before.\n<!-- generated: shapes.verdict h100 -->\n{}<!-- end -->\nAfter.\n"
+    assert generated.filled(page.format("stale\n")) == page.format(generated.generate("shapes.verdict h100"))
+
+
+def test_a_block_that_is_left_open_is_refused():
+    opening = "<!-- generated: shapes.verdict h100 -->\n"
+    with pytest.raises(ValueError, match="needs one"):
+        generated.filled(f"{opening}Prose that must not be lost.\n{opening}<!-- end -->\n")

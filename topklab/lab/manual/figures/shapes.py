@@ -1,0 +1,9 @@
+"""Figures from the shape sweep."""
+
+from topklab.lab.bench import sources
+from topklab.lab.display import Prose
+from topklab.lab.studies.shapes import Shapes
+
+
+def verdict(gpu: str) -> Prose:
+    return Shapes(sources.obtain("shapes", gpu).run).verdict()
