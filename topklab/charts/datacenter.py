@@ -6,13 +6,6 @@ import altair as alt
 import pandas as pd
 
 from topklab.charts.panels import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    PINK,
-    RED,
-    SKY,
     cell_size,
     cell_x,
     cell_y,
@@ -25,6 +18,7 @@ from topklab.charts.panels import (
     reference_line,
     with_labels,
 )
+from topklab.charts.theme import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY
 
 __all__ = ["atomics", "changes", "speed_by_distribution", "speed_by_length", "times"]
 

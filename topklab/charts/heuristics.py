@@ -6,8 +6,6 @@ import altair as alt
 import pandas as pd
 
 from topklab.charts.panels import (
-    BLUE,
-    RED,
     finished_chart,
     log_axis,
     named_colours,
@@ -15,6 +13,7 @@ from topklab.charts.panels import (
     panels,
     reference_line,
 )
+from topklab.charts.theme import BLUE, RED
 
 __all__ = ["regrets", "widths"]
 

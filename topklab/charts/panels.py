@@ -7,9 +7,8 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-BLUE, RED, GREEN, ORANGE = "#0072b2", "#d55e00", "#009e73", "#e69f00"
-PINK, SKY, GREY = "#cc79a7", "#56b4e9", "#555555"
+from topklab.charts.theme import GREY, themed
+
 _LOG_TICKS = [step * 10**power for power in range(-2, 10) for step in (1, 2, 5)]
 
 
@@ -23,10 +22,7 @@ def finished_chart(draw: Callable[..., Any]) -> Callable[..., Any]:
     def finished(table: pd.DataFrame, *arguments: Any) -> Any:
         if table.empty:
             return None
-        chart = draw(table, *arguments).properties(description=(draw.__doc__ or "").splitlines()[0])
-        chart = chart.configure_axis(labelFontSize=11, titleFontWeight="normal", gridColor="#eeeeee")
-        chart = chart.configure_legend(titleLimit=500, labelLimit=300, labelFontSize=12, titleFontWeight="normal")
-        return chart.configure_header(labelFontSize=12, labelFontWeight="bold", title=None)
+        return themed(draw(table, *arguments).properties(description=(draw.__doc__ or "").splitlines()[0]))
 
     return finished
 
