@@ -58,7 +58,7 @@ def test_what_the_cache_holds_is_listed_once_and_needs_no_tool(empty_cache):
         path.parent.mkdir(exist_ok=True)
         path.touch()
     with mock.patch.object(subprocess, "run", side_effect=AssertionError):
-        assert peers("--workload", "4x8192,k=1 5x8192,k=2").output.splitlines() == [str(path) for path in paths]
+        assert peers("--workload", "4x8192,k=1 5x8192,k=3").output.splitlines() == [str(path) for path in paths]
 
 
 def test_what_is_missing_is_named(empty_cache):

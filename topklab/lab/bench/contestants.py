@@ -16,6 +16,7 @@ from topklab.dispatch.choice import choose
 from topklab.dispatch.registry import lookup
 from topklab.lab.bench.floor import Floor
 from topklab.lab.bench.peers import cub, gvr2, packaged, tl_topk
+from topklab.lab.bench.peers.originals import ORIGINALS
 from topklab.lab.bench.workloads import Call, Result, Workload
 from topklab.ops.topk.function import topk
 from topklab.runtime.devices import device_of
@@ -70,6 +71,7 @@ PEERS = {
         _peer("tl_topk", tl_topk.prepare),
         *(_peer(name, functools.partial(packaged.prepare, name)) for name in packaged.RECIPES),
         _peer("gvr2", gvr2.prepare),
+        *(_peer(name, original.prepare) for name, original in ORIGINALS.items()),
     )
 }
 

@@ -8,13 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from topklab.core.errors import UnsupportedError
-from topklab.lab.bench.peers import cub, gvr2, packaged
+from topklab.lab.bench.peers import cub, gvr2, packaged, wheels
+from topklab.lab.bench.peers.originals import ORIGINALS
 from topklab.lab.bench.settings import Settings
 
 _AT_ONCE = 2  # nvcc takes gigabytes on these headers
 
 
-def build(settings: Settings, arch: str) -> Iterator[Path]:
+def build(settings: Settings, arch: str, python: str = wheels.THIS_PYTHON) -> Iterator[Path]:
     """Each file that the settings' peers need for its workloads, once it is in the cache."""
     libraries = cub.libraries(settings.peers, settings.workloads, arch)
     jobs: list[Callable[[], Path]] = [functools.partial(library.build, download=True) for library in libraries]
@@ -27,6 +28,9 @@ def build(settings: Settings, arch: str) -> Iterator[Path]:
                 jobs.append(gvr2.fetch)
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         yield from pool.map(lambda job: job(), dict.fromkeys(jobs))
+    for name in settings.peers:
+        if name in ORIGINALS:
+            yield from ORIGINALS[name].build(settings.workloads, arch, python)
 
 
 @functools.cache

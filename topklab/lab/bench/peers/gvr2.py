@@ -12,6 +12,7 @@ from topklab.core.device import Device
 from topklab.core.errors import UnsupportedError
 from topklab.core.files import replacing
 from topklab.lab.bench.peers import native, wheels
+from topklab.lab.bench.peers.errors import not_built
 from topklab.lab.bench.workloads import Call, Result, Workload
 from topklab.runtime.cache import cache_dir
 
@@ -46,7 +47,7 @@ def prepare(w: Workload, sorted: bool, device: Device) -> tuple[Call, str]:
         raise UnsupportedError("it needs the CuTe DSL and TVM's FFI: run `pip install '.[gvr2]'` in a topklab checkout")
     check(w)
     if not host_file().exists():
-        raise wheels.not_fetched("gvr2", device.arch)
+        raise not_built("gvr2", device.arch)
     if str(host_file().parent) not in sys.path:
         sys.path.append(str(host_file().parent))  # its files import each other by their bare names
     host = importlib.import_module(host_file().stem)

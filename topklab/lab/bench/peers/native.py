@@ -34,6 +34,11 @@ def key_of(source: Path, options: list[str], built_from: Iterable[str]) -> str:
     return hashlib.sha256(repr((options, pins, texts)).encode()).hexdigest()[:32]
 
 
+def with_features(arch: str) -> str:
+    """The target to compile for. The peers use Hopper's own instructions, which plain sm_90 lacks."""
+    return "sm_90a" if arch == "sm_90" else arch
+
+
 def need_nvcc(arch: str) -> None:
     if not shutil.which("nvcc"):
         raise CompileError(f"these peers need nvcc on PATH, or a cache filled by `topklab peers --arch {arch}`")

@@ -14,6 +14,7 @@ from topklab.core.files import replacing
 from topklab.core.integers import ceil_div
 from topklab.core.keys import dtype_name
 from topklab.lab.bench.peers import native, wheels
+from topklab.lab.bench.peers.errors import not_built
 from topklab.lab.bench.workloads import Call, Workload
 from topklab.runtime.cache import cache_dir
 
@@ -102,7 +103,7 @@ class Library:
         return self.path
 
     def _options(self) -> list[str]:
-        target = self.arch.removeprefix("sm_") + "a" * (self.arch == _HOPPER)
+        target = native.with_features(self.arch).removeprefix("sm_")
         return [
             *native.FLAGS,
             "--expt-extended-lambda",
@@ -125,7 +126,7 @@ def prepare(peer: str, workload: Workload, sorted: bool, device: Device) -> tupl
     """The call, and what it runs. Measuring downloads nothing, so the library must be in the cache."""
     recipe, path = RECIPES[peer], library_for(peer, workload, device.arch).path
     if not path.exists():
-        raise wheels.not_fetched(peer, device.arch)
+        raise not_built(peer, device.arch)
     return native.bind(
         getattr(ctypes.CDLL(str(path)), f"run_{peer}"),
         f"{recipe.title} ({wheels.requirement(recipe.wheels[0])})",

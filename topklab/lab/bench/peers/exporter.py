@@ -1,0 +1,59 @@
+"""The process that `ffi.export` starts: it compiles peers' CuTe DSL kernels with their own code, and links each."""
+
+import importlib
+import json
+import sys
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from topklab.core.errors import CompileError, MissingExtraError, require
+from topklab.lab.bench.peers import ffi, native, pytorch
+
+
+def torch_register(n: int, k: int) -> Any:
+    return _torch_kernels()._compile_topk_register(n, k)
+
+
+def torch_radix(n: int, k: int) -> Any:
+    return _torch_kernels()._compile_topk_radix(n, k, deterministic=False)
+
+
+def torch_radix_deterministic(n: int, k: int) -> Any:
+    return _torch_kernels()._compile_topk_radix(n, k, deterministic=True)
+
+
+def _torch_kernels() -> Any:
+    """Every wheel of that version has them, the one for CPUs too."""
+    if torch.__version__.partition("+")[0] != pytorch.VERSION:
+        raise CompileError(
+            f"they come from the installed torch, which must be {pytorch.VERSION}, not {torch.__version__}"
+        )
+    # They import torch's disk cache of kernels, which imports other kernels that need an older DSL.
+    no_cache: Any = SimpleNamespace(jit_cache=lambda compile_kernel: compile_kernel)
+    sys.modules["torch._vendor.quack.cache"] = no_cache
+    return importlib.import_module("torch._native.ops.topk.cutedsl_kernels")
+
+
+def link(compiled: Any, symbol: str, path: Path) -> None:
+    """Write a compiled kernel and its launcher as a library that exports `symbol`."""
+    dsl = Path(importlib.import_module("nvidia_cutlass_dsl").__path__[0])
+    static_runtime = next(dsl.rglob("libcuda_dialect_runtime_static.a"))
+    with tempfile.TemporaryDirectory() as folder:
+        object_file = Path(folder, f"{symbol}.o")
+        compiled.export_to_c(str(object_file), function_name=symbol)
+        native.compile_library(object_file, [str(static_runtime), "-shared", "-Xlinker=-s", *ffi.LINK_FLAGS], path)
+
+
+COMPILERS = {compiler.__name__: compiler for compiler in (torch_register, torch_radix, torch_radix_deterministic)}
+
+if __name__ == "__main__":
+    try:
+        require("cutlass", "peers")
+        for compiler, arguments, symbol, path in json.loads(sys.argv[1]):
+            link(COMPILERS[compiler](*arguments), symbol, Path(path))
+    except (CompileError, MissingExtraError) as error:
+        sys.exit(str(error))
