@@ -1,4 +1,5 @@
 import os
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -41,4 +42,11 @@ def device(request):
         with emulated():
             yield request.param
     else:
+        yield request.param
+
+
+@pytest.fixture(params=[pytest.param("cpu", id="emulator"), pytest.param("cuda", id="gpu", marks=pytest.mark.gpu)])
+def real_kernels(request):
+    """Where a named variant's CUDA C++ source runs: in the emulator on the CPU, or on the GPU."""
+    with emulated() if request.param == "cpu" else nullcontext():
         yield request.param

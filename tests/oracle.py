@@ -5,6 +5,7 @@ import math
 import torch
 
 import topklab
+from tests.declared_limits import declares
 from topklab.core.keys import bits_of
 from topklab.kernels.variant import Promises
 
@@ -58,7 +59,7 @@ def assert_topk(result, x, k, dim=-1, largest=True, sorted=True, lengths=None, p
 
 
 def check(variant, x, k, dim=-1, largest=True, sorted=True, lengths=None, index_dtype=torch.int64, plan=None):
-    """Run a variant into junk-filled outputs and hold it to its promises. False if it refuses the input."""
+    """Run a variant into junk-filled outputs and hold it to its promises. False if it is outside its limits."""
     shape = [k if d == dim % x.ndim else size for d, size in enumerate(x.shape)]
     out = tuple(torch.empty(shape, dtype=dtype, device=x.device) for dtype in (x.dtype, index_dtype))
     for tensor in out:
@@ -67,7 +68,7 @@ def check(variant, x, k, dim=-1, largest=True, sorted=True, lengths=None, index_
         options = {"variant": variant, "plan": plan, "lengths": lengths, "index_dtype": index_dtype}
         result = topklab.topk(x, k, dim, largest, sorted, out=out, **options)
     except topklab.UnsupportedError:
-        if variant in (None, "sieve") or plan is not None:
+        if variant is None or plan is not None or declares(variant, x.dtype, x.shape[dim], k):
             raise
         return False
     promises = topklab.variants()[variant].promises if variant else WHOLE_CONTRACT

@@ -54,6 +54,12 @@ def test_views(xp, view):
         assert as_tensor(x).data_ptr() == (x.ctypes.data if xp is np else x.data.ptr)
 
 
+def test_an_array_is_traced_as_its_tensor_is(xp):
+    x, lengths = make("normal", (3, 40)), torch.tensor([40, 7, 0])
+    traced = topklab.trace(xp.asarray(x.numpy()), 4, lengths=xp.asarray(lengths.numpy()))
+    assert traced.steps == topklab.trace(x, 4, lengths=lengths, plan=traced.plan).steps
+
+
 def test_scalars_and_k_of_zero(xp):
     values, indices = topklab.topk(xp.asarray(2.5), 1)
     assert (values.shape, values.item(), indices.item()) == ((), 2.5, 0)

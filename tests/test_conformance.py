@@ -11,15 +11,32 @@ import topklab
 from tests.boundaries import LINES, boundaries, shape_of
 from tests.inputs import KINDS, make
 from tests.oracle import assert_topk, check
+from topklab.calls.cache import forget_plans
 from topklab.core.keys import DTYPES, dtype_name
+from topklab.dispatch.registry import registry
+from topklab.kernels.variant import Refusal
 from topklab.runtime.devices import device_of
 
 pytestmark = pytest.mark.parametrize("variant", list(topklab.variants()))
 
 
 def some_ran(outcomes):
+    """`check` has made sure that each refusal is one that the variant declares."""
     if not any(list(outcomes)):
         pytest.skip("outside the variant's declared limits")
+
+
+def test_a_variant_takes_an_ordinary_input(variant, device):
+    for dtype in topklab.variants()[variant].dtypes:
+        assert check(variant, make("normal", (5, 200), dtype).to(device), 7)
+
+
+def test_the_tests_notice_a_refusal_that_is_not_declared(variant, monkeypatch):
+    refusing = dataclasses.replace(topklab.variants()[variant], plan=lambda problem, gpu: Refusal("a planted fault"))
+    monkeypatch.setitem(registry(), variant, refusing)
+    forget_plans()
+    with pytest.raises(topklab.UnsupportedError, match="a planted fault"):
+        check(variant, make("normal", (5, 200)), 7)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=dtype_name)

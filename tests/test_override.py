@@ -4,6 +4,7 @@ import gc
 import threading
 import warnings
 from contextlib import contextmanager
+from operator import eq, gt
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ import torch
 import topklab
 from tests.inputs import make
 from tests.oracle import assert_topk
-from topklab.core.keys import dtype_name
+from topklab.core.keys import dtype_name, ordered_keys
 from topklab.integrations import override as override_module
 from topklab.runtime.devices import device_of
 
@@ -64,6 +65,26 @@ def test_every_spelling_gets_the_contracts_result(device, dtype):
             assert_topk(out, x, 9)
     x.topk(9)
     assert (counts.taken, counts.passed, counts.taken_by) == (6, 0, {"sieve": 6})
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("kind", ["normal", "few_values", "specials"])
+def test_an_unsorted_result_comes_in_atens_order(device, dim, largest, kind):
+    x = make(kind, (256, 257), torch.bfloat16).to(device)
+    with topklab.override(device=device):
+        results = x.topk(8, dim, largest, sorted=False), torch.topk(x, 8, dim, largest, False, out=empty_out(x))
+    keys = ordered_keys(x.cpu(), largest).movedim(dim, -1).tolist()
+    expected = []
+    for row in keys:
+        kth = sorted(row)[-8]
+        better, tied = ([i for i, key in enumerate(row) if holds(key, kth)] for holds in (gt, eq))
+        expected.append((better + tied)[:8])
+    for result in results:
+        assert_topk(result, x, 8, dim, largest, sorted=False)
+        assert result[1].movedim(dim, -1).tolist() == expected
+    if device == "cuda" and kind == "normal":  # aten ranks the signs of zeros and NaNs in its own way.
+        assert torch.equal(results[0].indices, x.topk(8, dim, largest, sorted=False).indices)
 
 
 def test_degenerate_shapes_are_as_in_torch(device):

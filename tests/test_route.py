@@ -103,6 +103,22 @@ def test_route_matches_the_reference(where, name):
     assert_routes(x, k, **options)
 
 
+@pytest.mark.parametrize(
+    ("name", "weight_dtype"),
+    [("gpt_oss", torch.float32), ("deepseek_v2", torch.float32), ("mixtral", torch.bfloat16), ("k_6", torch.float64)],
+)
+def test_route_rounds_its_weights_once_to_the_dtype_asked_for(where, name, weight_dtype):
+    x, k, options = layer(name, where)
+    ours = topklab.route(x.requires_grad_(), k, weight_dtype=weight_dtype, **options)
+    weights, indices = reference(x.double(), k, **options)
+    assert torch.equal(ours.indices, indices)
+    assert_close(ours.weights, weights.to(weight_dtype))
+    upstream = make("normal", weights.shape, weight_dtype, seed=2).to(where)
+    assert_close(
+        torch.autograd.grad(ours.weights, x, upstream)[0], torch.autograd.grad(weights, x, upstream.double())[0]
+    )
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["gpt_oss", "deepseek_v3"])
 def test_route_matches_the_reference_on_a_large_batch(name):
@@ -236,6 +252,8 @@ def test_route_compiles_each_triton_kernel_once_for_every_batch_size(name):
         ({"n_rows": torch.tensor([1, 1])}, ValueError, "n_rows must have shape"),
         ({"scale": "2"}, TypeError, "scale must be a number"),
         ({"renormalize": 1}, TypeError, "renormalize must be a bool"),
+        ({"weight_dtype": torch.int32}, TypeError, "weight_dtype must be"),
+        ({"weight_dtype": "float32"}, TypeError, "weight_dtype must be"),
         ({"counts": "no"}, TypeError, "counts must be a bool"),
     ],
 )

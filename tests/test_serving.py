@@ -192,6 +192,15 @@ def test_ten_thousand_calls_from_four_threads_and_streams_beside_matmuls():
     assert all(now <= then for now, then in zip(run(10_000 // (4 * len(CALLS))), before, strict=True))
 
 
+@pytest.mark.gpu
+def test_calls_inside_a_green_context_leave_it_current_and_fit_its_clusters():
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.green_context"], cwd=Path(__file__).parents[1], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines()[-1] == "all right"
+
+
 def test_a_launch_with_its_rest_packed_once_passes_the_same_bytes(monkeypatch):
     seen = []
 

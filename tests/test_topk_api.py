@@ -9,10 +9,15 @@ import pytest
 import torch
 
 import topklab
+from tests.boundaries import problem_of
 from tests.inputs import KINDS, make
 from tests.oracle import assert_topk, check
-from topklab.core.device import A100
+from topklab.calls import cache, pieces
+from topklab.calls.cache import forget_plans
+from topklab.core.device import A100, H100
 from topklab.core.keys import DTYPES, dtype_name
+from topklab.dispatch import choice
+from topklab.dispatch.registry import registry
 
 
 def empty_pair(device, values=torch.float32, indices=torch.int64):
@@ -131,6 +136,80 @@ def test_strides_that_fold_into_no_problem_go_in_slabs(device):
         check(None, x, 3, dim)
         if dim == 4:
             check(None, x, 3, dim, lengths=lengths)
+
+
+PIECEWISE = {
+    "transposed": (lambda x: x.view(6, 4, 5, 64).transpose(1, 2), 3, 0, False),
+    "channels_last": (lambda x: x.view(2, 12, 20, 16).permute(0, 3, 1, 2), 3, 0, False),
+    "gaps_copied": (lambda x: x.view(4, 5, 6, 64)[:, :3, :4, 1:], 3, 0, True),
+    "gaps_in_place": (lambda x: x.view(4, 5, 6, 64)[:, :3, :4, 1:], 3, 1, False),
+    "gaps_along_the_middle": (lambda x: x.view(4, 4, 5, 6, 16)[:3, :, :3, :4, ::3], 1, 2, False),
+}
+
+
+@pytest.mark.parametrize("name", PIECEWISE)
+def test_a_view_whose_strides_do_not_fold_is_planned_once_and_run_in_pieces(real_kernels, name, monkeypatch):
+    view, dim, looped, copies = PIECEWISE[name]
+    monkeypatch.setattr(pieces, "_MAX_COPIED_BYTES", 1 << 20 if copies else 0)
+    monkeypatch.setattr(pieces, "_MAX_COPIED_SHARE", 0)
+    forget_plans()
+    x = view(make("few_values", (7680,)).to(real_kernels))
+    _, cut = pieces.problem_and_pieces(x, 3, dim)
+    assert (len(cut.looped), cut.copies) == (looped, copies)
+    lengths = torch.arange(x.numel() // x.shape[dim], device=x.device) % (x.shape[dim] + 1)
+    for given in (None, lengths):
+        check("sieve", x, 3, dim, lengths=given)
+    for keepdim in (False, True):
+        ours, theirs = topklab.max(x, dim, keepdim, variant="plane"), x.cpu().max(dim, keepdim)
+        assert all(torch.equal(a.cpu(), b) for a, b in zip(ours, theirs, strict=True))
+    monkeypatch.setattr(choice, "choose", None)
+    check("sieve", x, 3, dim)
+    forget_plans()
+
+
+def test_a_full_cache_drops_one_call_at_a_time(monkeypatch):
+    monkeypatch.setattr(cache, "_MAX_CALLS", 3)
+    forget_plans()
+    for n in range(2, 9):
+        topklab.topk(torch.ones(n), 1)
+    assert [call[2] for call in cache.CALLS] == [(6,), (7,), (8,)]
+
+
+def test_a_variant_refuses_an_option_that_it_does_not_declare(monkeypatch):
+    x = torch.ones(3, 9)
+    plain = dataclasses.replace(topklab.variants()["sieve"], name="plain", options=())
+    monkeypatch.setitem(registry(), "plain", plain)
+    assert topklab.topk(x, 2, variant="plain").indices.tolist() == [[0, 1]] * 3
+    for options in ({"largest": False}, {"sorted": False}, {"lengths": x[:, 0].int()}, {"index_dtype": torch.int32}):
+        with pytest.raises(topklab.UnsupportedError, match=f"does not support {next(iter(options))}"):
+            topklab.topk(x, 2, variant="plain", **options)
+    forget_plans()
+
+
+def test_a_plan_may_not_have_larger_clusters_than_the_gpu():
+    x, small = torch.empty(1, 200000, device="meta"), dataclasses.replace(H100, max_cluster_blocks=8)
+    plan = topklab.explain(x, 50, device=H100).plan
+    sixteen = dataclasses.replace(plan, sieve=dataclasses.replace(plan.sieve, cluster=16))
+    assert topklab.explain(x, 50, plan=sixteen, device=H100).plan == sixteen
+    with pytest.raises(topklab.UnsupportedError, match="cluster must be one of"):
+        topklab.explain(x, 50, plan=sixteen, device=small)
+    for limit in (1, 2, 4):
+        for n in (20000, 200000, 2000000):
+            problem, gpu = problem_of(1, n, 50), dataclasses.replace(H100, max_cluster_blocks=limit)
+            variant, plan, _ = choice.choose(problem, gpu)
+            assert all(stage.cluster <= limit for stage in variant.program(problem, plan, False).stages)
+
+
+def test_explain_takes_any_name_of_a_gpu(device):
+    x = torch.empty(3, 9, device="meta")
+    for name in ("cuda", "cuda:0", 0, torch.device("cuda")):
+        if torch.cuda.is_available():
+            assert topklab.explain(x, 2, device=name).device.name == torch.cuda.get_device_name()
+        else:
+            with pytest.raises(ValueError, match="names no GPU of this machine"):
+                topklab.explain(x, 2, device=name)
+    with pytest.raises(ValueError, match="names no GPU"):
+        topklab.explain(x, 2, device="cpu")
 
 
 def test_a_lazily_negated_view(device):

@@ -41,12 +41,15 @@ def _folder():
     return _build(folder / "cuda.h.gch", "-xc++-header", HERE / "cuda.h").parent
 
 
+def options_for(source):
+    return [*(f"-I{folder}" for folder in (_folder(), HERE, INCLUDE_DIR)), *(f"-D{m}={v}" for m, v in source.macros)]
+
+
 @functools.cache
 def _library(source):
     path = _folder() / f"{hashlib.sha256(source.fingerprint().encode()).hexdigest()}.so"
-    options = [*(f"-I{folder}" for folder in (_folder(), HERE, INCLUDE_DIR)), *(f"-D{m}={v}" for m, v in source.macros)]
     entry = ENTRY.format(path=source.path, name=source.label)
-    return ctypes.CDLL(_build(path, "-shared", *options, "-xc++", "-", text=entry))
+    return ctypes.CDLL(_build(path, "-shared", *options_for(source), "-xc++", "-", text=entry))
 
 
 def _bind(source, grid, threads, shared_bytes, cluster, early):

@@ -123,9 +123,11 @@ class Reduce(Operator[ReduceRequest]):
         if request.dim is not None and x.ndim > 1:
             results = paths.call(self, request._replace(dim=arguments.dim_among(x.ndim - 1, request.dim) + 1), inputs)
             shape = None
-        else:  # Each member of the batch becomes one row.
+        else:
+            # Each member of the batch becomes one row. As under torch's own vmap, its value then comes with an index.
             rows = x.flatten(1) if x.ndim > 1 else x[:, None]
-            results = paths.call(self, request._replace(dim=1, keepdim=False), (rows, None))
+            outputs = "both" if request.dim is None and request.outputs == "values" else request.outputs
+            results = paths.call(self, request._replace(dim=1, keepdim=False, outputs=outputs), (rows, None))
             shape = (-1,) + (1,) * (x.ndim - 1) if request.keepdim else None
         is_wanted = (request.outputs != "indices", request.outputs != "values")
         return tuple(

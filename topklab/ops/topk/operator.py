@@ -98,23 +98,23 @@ class TopK(Operator[TopKRequest]):
         return True
 
     def saved(self, request: TopKRequest, inputs: Inputs, outputs: Outputs) -> tuple[torch.Tensor | None, ...]:
-        """Only a call with lengths has empty slots. They have index -1, and pass no derivative on."""
+        """The second is the indices again if some may be -1, and else None. An empty slot passes no derivative on."""
         indices = outputs[1]
-        return indices, None if inputs[1] is None else indices < 0
+        return indices, None if inputs[1] is None else indices
 
     def gradient(self, request: TopKRequest, shape: torch.Size, saved: Inputs, upstream: torch.Tensor) -> torch.Tensor:
-        indices, is_empty = saved
+        indices = saved[0].long()
         # The scatter is out of place for the sake of vmap. With expanded zeros it still writes the result only once.
         zeros = upstream.new_zeros(()).expand(shape)
-        if is_empty is None:
-            return zeros.scatter(request.dim, indices.long(), upstream)
-        return zeros.scatter_add(request.dim, indices.long().clamp(min=0), upstream.masked_fill(is_empty, 0))
+        if saved[1] is None:
+            return zeros.scatter(request.dim, indices, upstream)
+        return zeros.scatter_add(request.dim, indices.clamp(min=0), upstream.masked_fill(indices < 0, 0))
 
     def tangent(self, request: TopKRequest, saved: Inputs, input_tangent: torch.Tensor) -> torch.Tensor:
-        indices, is_empty = saved
-        if is_empty is None:
-            return input_tangent.gather(request.dim, indices.long())
-        return input_tangent.gather(request.dim, indices.long().clamp(min=0)).masked_fill(is_empty, 0)
+        indices = saved[0].long()
+        if saved[1] is None:
+            return input_tangent.gather(request.dim, indices)
+        return input_tangent.gather(request.dim, indices.clamp(min=0)).masked_fill(indices < 0, 0)
 
     def batched(self, request: TopKRequest, inputs: Inputs) -> Outputs:
         x, lengths = inputs

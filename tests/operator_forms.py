@@ -1,0 +1,82 @@
+"""Example calls of every public operator, made from its signature, so that a new operator joins the tests by itself."""
+
+import inspect
+from typing import Any, NamedTuple
+
+import pytest
+import torch
+
+from tests.inputs import make
+from topklab.calls.entry_point import PUBLIC_FUNCTIONS
+
+SHAPE = (6, 4, 32)
+REQUIRED = {"k": 3}
+# A function is called without options, and with each of these sets whose keywords it has. A callable makes a tensor.
+OPTIONS = (
+    {"dim": 1},
+    {"dim": -1, "keepdim": True},
+    {"dim": 0, "largest": False},
+    {"lengths": lambda x: torch.arange(x.shape[0] * x.shape[1]).view(x.shape[:2]) + 3},
+    {"scores": "sigmoid", "groups": 4, "top_groups": 2, "counts": True, "bias": lambda x: make("normal", x.shape[-1:])},
+)
+
+
+class Form(NamedTuple):
+    """One way of calling one function. Calls give the results as a tuple of tensors."""
+
+    name: str
+    options: dict[str, Any]
+
+    @property
+    def function(self):
+        return PUBLIC_FUNCTIONS[self.name]
+
+    @property
+    def is_differentiable(self):
+        request, _, _ = self.function.parse(None, **self.options)
+        return self.function.operator.is_differentiable(request)
+
+    def tensors_for(self, x):
+        return {name: value(x).to(x.device) for name, value in self.options.items() if callable(value)}
+
+    def ours(self, x, tensors):
+        return as_tuple(self.function(x, **(self.options | tensors)))
+
+    def theirs(self, x, tensors):
+        """torch's function of the same name, or the operator's twin if torch has none."""
+        options = self.options | tensors
+        if not hasattr(torch, self.name):
+            request, inputs, _ = self.function.parse(x, **options)
+            return as_tuple(self.function.operator.twin(request, inputs))
+        if "lengths" in options:
+            positions = torch.arange(x.shape[-1], device=x.device)
+            x = x.masked_fill(positions >= options.pop("lengths")[..., None], -torch.inf)
+        return as_tuple(getattr(torch, self.name)(x, **options))
+
+
+def as_tuple(result):
+    return tuple(each for each in result if each is not None) if isinstance(result, tuple) else (result,)
+
+
+def forms():
+    for name, function in PUBLIC_FUNCTIONS.items():
+        parameters = inspect.signature(function).parameters
+        required = {p.name: REQUIRED[p.name] for p in list(parameters.values())[1:] if p.default is p.empty}
+        for options in ({}, *OPTIONS):
+            if options.keys() <= parameters.keys():
+                yield Form(name, required | options)
+
+
+FORMS = [pytest.param(form, id="-".join((form.name, *(o for o in form.options if o != "k")))) for form in forms()]
+
+
+def distinct(shape=SHAPE, seed=0):
+    """No two elements tie, so torch's indices are a reference too."""
+    count = torch.Size(shape).numel()
+    return (torch.randperm(count, generator=torch.Generator().manual_seed(seed)) / count * 8 - 4).view(shape)
+
+
+def assert_same(form, ours, theirs):
+    """Bit for bit, except for what has been through a softmax or a sigmoid."""
+    tolerance = {"rtol": 0, "atol": 0} if hasattr(torch, form.name) else {"rtol": 1e-5, "atol": 2e-6}
+    torch.testing.assert_close(ours, theirs, **tolerance)
