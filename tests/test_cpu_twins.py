@@ -16,7 +16,8 @@ from tests.oracle import assert_topk
 from topklab.core.keys import DTYPES, bits_of, dtype_name
 from topklab.kernels.reduce import model
 from topklab.kernels.reduce.blueprint import Instruction
-from topklab.lab.studies.overhead import cpu_ratios
+from topklab.lab.studies.cpu.cases import DATA
+from topklab.lab.studies.cpu.recording import best_seconds
 from topklab.ops.extremes import twin as extremes
 from topklab.ops.topk import twin
 from topklab.ops.topk.twin import stable_topk
@@ -218,8 +219,8 @@ def test_topk_takes_at_most_one_input_of_extra_memory():
 @pytest.mark.parametrize(("data", "limit"), [("Normal fp32", 3), ("All equal", 8), ("Normal bf16", 8)])
 @pytest.mark.parametrize(("rows", "n", "k"), [(16, 151936, 50), (8192, 128, 2), (256, 4096, 64), (1, 2**17, 2**16)])
 def test_topk_is_not_far_slower_than_torch(rows, n, k, data, limit):
-    x = cpu_ratios.DATA[data](torch.randn(rows, n))
-    ours, theirs = cpu_ratios.best_seconds(partial(stable_topk, x, k, 1, True, True, None), partial(x.topk, k))
+    x = DATA[data](torch.randn(rows, n))
+    ours, theirs = best_seconds(partial(stable_topk, x, k, 1, True, True, None), partial(x.topk, k))
     assert ours < limit * theirs
 
 
@@ -230,13 +231,5 @@ def test_extremes_are_not_far_slower_than_torch():
         (partial(extremes.extreme_along, x, False, 1, False, True), partial(x.min, 1)),
         (partial(extremes.whole_value, x, True), x.max),
     ):
-        our_seconds, their_seconds = cpu_ratios.best_seconds(ours, theirs)
+        our_seconds, their_seconds = best_seconds(ours, theirs)
         assert our_seconds < 2.4 * their_seconds
-
-
-def test_the_tables_of_ratios_have_a_figure_in_every_cell(monkeypatch):
-    monkeypatch.setattr(cpu_ratios, "_MIN_SECONDS", 0)
-    cases = [cpu_ratios.Case(40, 30, 2, (("dim", 0),))]
-    for table in (cpu_ratios.topk_table(cases), cpu_ratios.small_table(cases), cpu_ratios.extremes_table((4, 9))):
-        header, _, *body = (line.strip("| ").split(" | ") for line in table.splitlines())
-        assert body and all(len(row) == len(header) and float(row[-1].split()[0]) > 0 for row in body)

@@ -13,8 +13,7 @@ from topklab.lab.bench.loop import Entry, check_then_time
 from topklab.lab.bench.workloads import parse
 from topklab.lab.check.faults import is_exact
 from topklab.lab.check.judge import Judge, Result
-from topklab.lab.studies import overhead, routing
-from topklab.lab.studies.overhead.recording import EagerTimes, Overhead
+from topklab.lab.studies import routing
 from topklab.lab.studies.routing.recording import LayerTimes
 
 
@@ -68,10 +67,7 @@ def test_a_repeated_index_is_not_exact_even_where_ties_are_free():
     assert not is_exact(x, x, torch.tensor([0, 0]), stable_ties=False)
 
 
-def test_the_overhead_and_routing_tables_put_each_time_in_its_place():
-    table = overhead.markdown([Overhead((1, 9, 2), EagerTimes(1, 2, 3), EagerTimes(4, 5, 6), 0.7, 0.008)])
-    assert "| Wall time per call, back to back | 2.0 us (torch.topk: 5.0) |" in table
-    assert table.endswith("| First call, compiling | 0.700 s |\n| First call, from the disk cache | 0.008 s |")
+def test_the_routing_table_puts_each_time_in_its_place():
     ones = LayerTimes(*[1] * len(LayerTimes._fields))
     table = routing.markdown((ones._replace(route=2, eager=10), ones._replace(few_rows_eager=7)))
     assert "| Eager reference | 10.0 (5x) | 1.0 (1x) |" in table

@@ -8,10 +8,13 @@ import typer
 
 from topklab.cli.errors import explained
 from topklab.core.errors import require
+from topklab.lab.assets import NOTEBOOKS
 from topklab.lab.bench import measure
 from topklab.lab.bench.sweep import sweep
 
-STUDIES = ("datacenter", "landscape", "heuristics", "shapes")
+_SWEEPS = ("datacenter", "landscape", "heuristics", "shapes", "reductions")
+_HOST_STUDIES = ("overhead", "cpu")  # These time the host, each in its own way.
+STUDIES = (*_SWEEPS, *_HOST_STUDIES)
 
 
 def record(
@@ -24,7 +27,7 @@ def record(
         int | None, typer.Option(min=0, max=100_000, show_default="200", help="For `shapes`: how many are drawn.")
     ] = None,
 ) -> None:
-    """Measure a study's default cases on this GPU. Needs no Jupyter.
+    """Measure a study's default cases on this GPU, or for `cpu` on this CPU. Needs no Jupyter.
 
     Exits with 1, after saving, if a result was wrong or a call failed.
     """
@@ -35,17 +38,23 @@ def record(
         if options and study != "shapes":
             raise ValueError(f"--count is for shapes, not for {study}")
         package = require(f"topklab.lab.studies.{study}", "measure")
-        cases = package.list_cases(seed=seed, **options) if study == "shapes" else package.list_cases()
         out = out or Path(f"{study}.parquet")
-        measure.gpu()
+        if study in _SWEEPS:
+            measure.gpu()
         out.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out.parent).close()  # an unwritable folder shows before the run
-        run = sweep(cases, seed, _show_progress)
+        if study in _HOST_STUDIES:
+            run = package.record(seed)
+        else:
+            cases = package.list_cases(seed=seed, **options) if study == "shapes" else package.list_cases()
+            run = sweep(cases, seed, _show_progress)
         run.save(out)
     if study == "shapes":
         typer.echo(f"{package.Shapes(run).verdict()!r}\n\nWrote {out}.")
-    else:
+    elif (NOTEBOOKS / f"{study}.ipynb").exists():
         typer.echo(f"Wrote {out}. For the study: topklab report {study} -p run {out}")
+    else:
+        typer.echo(f"Wrote {out}.")
     # The published sentinel is known to lose negative winners.
     faults = run.samples.query("status in ('wrong', 'failed') and contestant != 'cascade_as_published'")
     for fault in faults.itertuples():

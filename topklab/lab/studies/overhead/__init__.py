@@ -1,17 +1,19 @@
-"""What do a small eager call and a first call cost?
+"""What do an eager call, the override and a first call cost on the host?
 
-`python -m topklab.lab.studies.overhead` measures it on this GPU, and prints a Markdown table.
+`topklab record overhead` measures it on this GPU and saves the samples. `python -m topklab.lab.studies.overhead` prints
+the tables instead.
 """
 
 import torch
 
-from topklab.lab.studies.overhead.findings import markdown
+from topklab.lab.studies.overhead.findings import Overhead
 from topklab.lab.studies.overhead.recording import record
 
-__all__ = ["markdown", "record", "table"]
+__all__ = ["Overhead", "record", "table"]
 
 
 def table() -> str:
-    """Measure now, and return the table under a line that names the GPU."""
-    measured = record()
-    return f"On an {torch.cuda.get_device_name()}, with torch {torch.__version__}:\n\n{markdown(measured)}"
+    """Measure now, and return the Markdown tables under a line that names the GPU."""
+    found = Overhead(record())
+    heading = f"On an {torch.cuda.get_device_name()}, with torch {torch.__version__}:"
+    return "\n\n".join(map(str, (heading, found.calls(), found.first_calls(), found.override(), found.views())))
