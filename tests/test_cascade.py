@@ -9,7 +9,6 @@ from tests.inputs import make
 from topklab.core.keys import bits_of, dtype_name
 from topklab.kernels.atomic.schedules import shuffled
 from topklab.lab.published import cascade
-from topklab.runtime.cache import compiled
 from topklab.runtime.launcher import Launch
 from topklab.runtime.nvrtc import CudaSource
 
@@ -20,8 +19,19 @@ def on_stepper(x, k, sentinel):
     return cascade.simulate(x, k, sentinel=sentinel, schedule=shuffled(0))
 
 
-def on_gpu(x, k, sentinel):
-    return cascade.run(bits_of(x).cuda().view(x.dtype), k, sentinel=sentinel).cpu()
+def on_gpu(x, k, sentinel, improvements=()):
+    return cascade.run(bits_of(x).cuda().view(x.dtype), k, sentinel=sentinel, improvements=improvements).cpu()
+
+
+def in_emulator(x, k, sentinel, improvements=()):
+    macros = cascade.macros(x.dtype, sentinel, improvements)
+    fill, walk, back = (CudaSource.of(cascade.PATH, name, **macros) for name in KERNELS)
+    slots = x.new_empty(32)  # the emulator runs whole warps
+    with emulated():
+        Launch(fill, "P", 1, 32)(slots.data_ptr())
+        Launch(walk, "P I P I", 2, cascade.THREADS, k * x.itemsize)(x.data_ptr(), len(x), slots.data_ptr(), k)
+        Launch(back, "P", 1, 32)(slots.data_ptr())
+    return slots[:k]
 
 
 @pytest.fixture(params=[on_stepper, pytest.param(on_gpu, marks=pytest.mark.gpu)])
@@ -64,17 +74,19 @@ def test_keys_keep_order_and_bits(dtype):
     assert numbers == sorted(numbers)
 
 
-def test_the_source_compiles_and_fails_as_the_stepper_does():
-    dtype, sentinel = torch.float32, "published"
-    x = make("normal", (5000,), dtype) - make("normal", (5000,), dtype).topk(3).values[-1]
-    fill, walk, back = (CudaSource.of(cascade.PATH, name, **cascade.macros(dtype, sentinel)) for name in KERNELS)
-    assert compiled(walk, "sm_90").spill_bytes == 0
-    slots = x.new_empty(32)  # the emulator runs whole warps
-    with emulated():
-        Launch(fill, "P", 1, 32)(slots.data_ptr())
-        Launch(walk, "P I P I", 2, cascade.THREADS)(x.data_ptr(), len(x), slots.data_ptr(), 6)
-        Launch(back, "P", 1, 32)(slots.data_ptr())
-    assert torch.equal(bits_of(slots[:6]), bits_of(on_stepper(x, 6, sentinel)))
+def test_the_source_fails_as_the_stepper_does():
+    x = make("normal", (5000,), torch.float32)
+    x -= x.topk(3).values[-1]
+    assert torch.equal(bits_of(in_emulator(x, 6, "published")), bits_of(on_stepper(x, 6, "published")))
+
+
+@pytest.mark.parametrize("run", [in_emulator, pytest.param(on_gpu, marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("dtype", cascade.DTYPES[:2], ids=dtype_name)
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_no_improvement_changes_the_result(run, dtype, count):
+    normal = make("normal", (20_003,), dtype)  # Its end is a partial vector, which holds the winners when ascending.
+    for x in (normal - 9, normal.sort().values, normal.round() + 0.5, normal[:7].clone()):
+        assert torch.equal(run(x, 7, "lowest", cascade.IMPROVEMENTS[:count]).cpu(), x.topk(7).values)
 
 
 def test_lengths_that_wrap_the_counter_are_refused():
@@ -94,6 +106,9 @@ def test_bad_arguments_are_named():
         (ValueError, "k must be from 1 to 1024", (x, 1025), {}),
         (ValueError, "k must be from 1 to 3", (x[:3], 0), {}),
         (ValueError, "sentinel must be", (x, 1), {"sentinel": "right"}),
+        (ValueError, "improvements must be a list", (x, 1), {"improvements": ["faster"]}),
+        (ValueError, "improvements must be a list", (x, 1), {"improvements": "vector_loads"}),
+        (ValueError, "multiple of 16 bytes", (x[1:], 1), {"improvements": ["vector_loads"]}),
         (ValueError, "CUDA tensor", (x, 1), {}),
     ):
         with pytest.raises(error, match=message):

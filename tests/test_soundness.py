@@ -131,7 +131,7 @@ def test_the_narrowed_kernel_meets_each_fate(tmp_path):
     for n in (limit + more for limit in counter.limits(bits, stride) for more in (0, 1)):
         slots = torch.zeros(2, dtype=torch.int32)
         with emulated():
-            Launch(source, "P I P I", blocks, cascade.THREADS)(x.data_ptr(), n, slots.data_ptr(), 2)
+            Launch(source, "P I P I", blocks, cascade.THREADS, slots.nbytes)(x.data_ptr(), n, slots.data_ptr(), 2)
         fates.append(counter.observed((slots ^ -(2**31)).tolist()))
     assert fates == ["right", "reads twice", "reads twice", "never ends"]
 

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import hashlib
+import re
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,12 +19,15 @@ from topklab.runtime.nvrtc import INCLUDE_DIR
 HERE = Path(__file__).parent
 ENTRY = """
 #include "cuda.h"
-#include "{path}"
+{kernel}
 extern "C" int emulate(void** arguments, unsigned grid, unsigned threads, unsigned shared, unsigned cluster) {{
   return emulator::launch({name}, arguments, grid, threads, shared, cluster);
 }}
 """
 FLAGS = "-std=c++20 -O1 -w -fPIC -fno-strict-aliasing -fno-gnu-unique -U_FORTIFY_SOURCE -fcf-protection=none"
+# No macro can give this declaration of dynamic shared memory a meaning in C++, so it is rewritten.
+EXTERN_SHARED = re.compile(r"extern __shared__ (\w+) (\w+)\[\];")
+EMULATED_SHARED = r"\1* \2 = (\1*)emulator::self->block->shared;"
 
 
 def _build(path, *arguments, text=""):
@@ -36,7 +40,7 @@ def _build(path, *arguments, text=""):
 @functools.cache
 def _folder():
     """Holds this emulator's libraries, and its precompiled header, which is most of their compile time."""
-    own = "".join(path.read_text() for path in sorted(HERE.glob("**/*.*h")))
+    own = "".join(path.read_text() for path in sorted([*HERE.glob("**/*.*h"), *HERE.glob("cuda/*")]))
     folder = cache_dir() / "emulator" / hashlib.sha256(own.encode()).hexdigest()[:16]
     return _build(folder / "cuda.h.gch", "-xc++-header", HERE / "cuda.h").parent
 
@@ -48,7 +52,8 @@ def options_for(source):
 @functools.cache
 def _library(source):
     path = _folder() / f"{hashlib.sha256(source.fingerprint().encode()).hexdigest()}.so"
-    entry = ENTRY.format(path=source.path, name=source.label)
+    text, rewritten = EXTERN_SHARED.subn(EMULATED_SHARED, source.path.read_text("utf-8-sig"))
+    entry = ENTRY.format(kernel=text if rewritten else f'#include "{source.path}"', name=source.label)
     return ctypes.CDLL(_build(path, "-shared", *options_for(source), "-xc++", "-", text=entry))
 
 

@@ -1,9 +1,11 @@
-"""The values-only atomic cascade exactly as published (NVIDIA/cccl issue 8274), and with only its sentinel corrected.
+"""The values-only atomic cascade of NVIDIA/cccl issue 8274, which we wrote from a description of the proposal.
 
-These give wrong answers on purpose, so they are no variants and `topk` cannot reach them.
+As published it gives wrong answers, so it is no variant and `topk` cannot reach it. Its sentinel can be corrected, and
+each of `IMPROVEMENTS` switched on, to see what one change does.
 """
 
 import functools
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +14,7 @@ import torch
 from topklab.calls.arguments import as_int
 from topklab.core.errors import require
 from topklab.core.keys import bits_of, dtype_name
-from topklab.core.problem import address
+from topklab.core.problem import VECTOR_BYTES, address
 from topklab.kernels.atomic.schedules import Schedule, lockstep
 from topklab.kernels.atomic.stepper import Cascade
 from topklab.runtime.cubin import extra_for_installed_cuda
@@ -23,17 +25,29 @@ PATH = Path(__file__).with_suffix(".cu")
 SOURCE = PATH.read_text("utf-8")
 DTYPES = (torch.float32, torch.float64, torch.int32, torch.int64, torch.uint32, torch.uint64)
 THREADS = 1024
+IMPROVEMENTS = ("shared_atomics", "vector_loads", "read_last_slot")  # cascade.cu explains each, under its macro
 
 
-def run(x: torch.Tensor, k: int, *, sentinel: Sentinel = "published", source: str = SOURCE) -> torch.Tensor:
+def run(
+    x: torch.Tensor,
+    k: int,
+    *,
+    sentinel: Sentinel = "published",
+    improvements: Collection[str] = (),
+    source: str = SOURCE,
+) -> torch.Tensor:
     """What the kernels take for the k greatest values of a contiguous 1-D CUDA tensor, greatest first.
 
     Args:
         sentinel: "published", or "lowest" for the corrected one.
-        source: CUDA C++ to run in place of `SOURCE`, with the same three kernels. CuPy compiles it.
+        improvements: any of `IMPROVEMENTS`. The proposal has none of them.
+        source: CUDA C++ to run in place of `SOURCE`, with the same three kernels. CuPy compiles it with NVRTC, and
+            brings libcu++'s headers.
     """
     k = _checked(x, k)
-    options = tuple(f"-D{name}={value}" for name, value in macros(x.dtype, sentinel).items())
+    options = tuple(f"-D{name}={value}" for name, value in macros(x.dtype, sentinel, improvements).items())
+    if "vector_loads" in improvements and address(x) % VECTOR_BYTES:
+        raise ValueError(f"vector_loads needs an input that starts at a multiple of {VECTOR_BYTES} bytes; clone it")
     if not x.is_cuda or not x.is_contiguous():
         raise ValueError("run needs a contiguous CUDA tensor; `simulate` takes any other")
     cupy = require("cupy", extra_for_installed_cuda("cupy"))
@@ -42,9 +56,17 @@ def run(x: torch.Tensor, k: int, *, sentinel: Sentinel = "published", source: st
         check_length(len(x), blocks)
         slots = x.new_empty(k)
         fill_slots((1,), (k,), (slots.data_ptr(),))
-        cascade((blocks,), (THREADS,), (address(x), cupy.uint32(len(x)), slots.data_ptr(), cupy.uint32(k)))
+        arguments = (address(x), cupy.uint32(len(x)), slots.data_ptr(), cupy.uint32(k))
+        cascade((blocks,), (THREADS,), arguments, shared_mem=slots.nbytes)
         map_back((1,), (k,), (slots.data_ptr(),))
     return slots
+
+
+def edited(old: str, new: str) -> str:
+    """`SOURCE` with one passage replaced. An edit that no longer matched would silently run the unedited kernel."""
+    if SOURCE.count(old) != 1:
+        raise ValueError(f"{PATH.name} must hold {old!r} exactly once")
+    return SOURCE.replace(old, new)
 
 
 def simulate(
@@ -81,13 +103,16 @@ def check_length(n: int, blocks: int) -> None:
         )
 
 
-def macros(dtype: torch.dtype, sentinel: Sentinel) -> dict[str, int]:
+def macros(dtype: torch.dtype, sentinel: Sentinel, improvements: Collection[str] = ()) -> dict[str, int]:
     """What specialises the source."""
+    if isinstance(improvements, str) or not set(improvements) <= set(IMPROVEMENTS):
+        raise ValueError(f"improvements must be a list of any of {', '.join(IMPROVEMENTS)}, not {improvements!r}")
     return {
         "KEY_BITS": 8 * dtype.itemsize,
         "IS_FLOAT": int(dtype.is_floating_point),
         "IS_SIGNED": int(dtype.is_signed),
         "LOWEST_SENTINEL": int(sentinel_key(dtype, sentinel) == 0),
+        **{name.upper(): int(name in improvements) for name in IMPROVEMENTS},
     }
 
 
@@ -135,5 +160,6 @@ def _load(source: str, options: tuple[str, ...], device: int) -> tuple[Any, Any,
     cupy = require("cupy", extra_for_installed_cuda("cupy"))
     module = cupy.RawModule(code=source, options=("--std=c++17", *options))
     fill_slots, cascade, map_back = map(module.get_function, ("fill_slots", "cascade", "map_back"))
+    # The slots take at most 8 KiB of shared memory, which never limits how many blocks of this size an SM holds.
     per_sm = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(cascade.kernel.ptr, THREADS, 0)
     return fill_slots, cascade, map_back, 2 * per_sm * torch.cuda.get_device_properties(device).multi_processor_count

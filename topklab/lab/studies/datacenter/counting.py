@@ -13,7 +13,9 @@ COUNTERS = ("shared_atomics", "warp_atomics", "global_atomics")  # in the order 
 
 def source(address: int, most_threads: int) -> str:
     macros = f"#define COUNTS {address}ull\n#define MOST_THREADS {most_threads}\n"
-    return macros + Path(__file__).with_suffix(".cu").read_text("utf-8") + cascade.SOURCE
+    atomic = "const Key found = fetch_max<SCOPE>"
+    counted = cascade.edited(atomic, f"count_atomic(SCOPE == cuda::thread_scope_block);\n    {atomic}")
+    return macros + Path(__file__).with_suffix(".cu").read_text("utf-8") + counted
 
 
 def count_atomics(x: torch.Tensor, k: int) -> dict[str, int]:

@@ -8,7 +8,10 @@ _HELPERS = Path(__file__).with_suffix(".cuh").read_text("utf-8")
 
 # The twins of planted.py's faults.
 _PLANTED = {
-    "non-atomic max": ("atomicMax_block(slots + slot, key)", "racy_max(slots + slot, key)"),
+    "non-atomic max": (
+        "fetch_max<SCOPE>(slots + slot, key)",
+        "SCOPE == cuda::thread_scope_block ? racy_max(slots + slot, key) : fetch_max<SCOPE>(slots + slot, key)",
+    ),
     "missing barrier": ("__syncthreads();\n\n  const unsigned first", "const unsigned first"),
     "merge shifted too far": ("slots + first, k - first)", "slots + first + 1, k - first - 1)"),
 }
@@ -25,6 +28,4 @@ def narrowed(bits: int) -> str:
 
 
 def _edited(old: str, new: str) -> str:
-    if cascade.SOURCE.count(old) != 1:
-        raise ValueError(f"{cascade.PATH.name} must hold {old!r} exactly once")
-    return _HELPERS + cascade.SOURCE.replace(old, new)
+    return _HELPERS + cascade.edited(old, new)
