@@ -11,7 +11,7 @@ import topklab
 from tests.inputs import KINDS, make
 from topklab.core.keys import DTYPES, bits_of, dtype_name, ordered_keys
 from topklab.core.problem import describe
-from topklab.kernels.sieve.shapes import Columns
+from topklab.kernels.sieve.plan_types import Columns
 from topklab.kernels.sieve.variants import SIEVE
 from topklab.runtime.devices import device_of
 

@@ -11,8 +11,9 @@ from tests.inputs import KINDS, make
 from tests.oracle import assert_topk, check
 from topklab.core.problem import describe
 from topklab.kernels.layout import Tensors
+from topklab.kernels.sieve.plan_types import Buckets, Columns, LargeK, LongRows, ShortRows, Sieve
 from topklab.kernels.sieve.records import Survivors
-from topklab.kernels.sieve.shapes import Buckets, Columns, LargeK, LongRows, ShortRows, Sieve, held_each
+from topklab.kernels.sieve.sizes import held_items_per_thread
 from topklab.kernels.sieve.variants import SIEVE
 from topklab.runtime.devices import device_of
 
@@ -95,7 +96,7 @@ def test_kernel_trace_equals_the_models(where, name):
 def test_the_forced_plans_take_the_paths_they_are_named_for(name):
     plan, x, k, dim, largest, _ = case_on("cpu", name)
     on_normal_data = topklab.trace(x, k, dim, largest, plan=plan).of(Survivors)[0]
-    assert bool(held_each(describe(x, k, dim), plan)) == name.startswith("held")
+    assert bool(held_items_per_thread(describe(x, k, dim), plan)) == name.startswith("held")
     assert on_normal_data.reread == name.endswith(("too_high", "overflow"))
 
 

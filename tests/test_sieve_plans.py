@@ -16,8 +16,8 @@ from topklab.core.keys import DTYPES
 from topklab.dispatch import tunings
 from topklab.dispatch.choice import choose
 from topklab.kernels.sieve.launch import program
+from topklab.kernels.sieve.plan_types import Columns, LargeK, LongRows, ShortRows, Sieve
 from topklab.kernels.sieve.records import BlockBounds, Bound, Ranking, Survivors
-from topklab.kernels.sieve.shapes import Columns, LargeK, LongRows, ShortRows, Sieve
 from topklab.kernels.sieve.variants import SIEVE
 from topklab.runtime.cache import compiled
 
@@ -77,7 +77,7 @@ def test_the_large_k_kernels_compile():
         problem_of(999, 9000, 5000, dtype=torch.int64, sorted=False),
     )
     sources = {source for p in problems for source in SIEVE.sources(p, SIEVE.plan(p, A100), False)}
-    steps = {"guess", "narrow", "select_alone", "count", "add_parts", "move", "across"}
+    steps = {"guess", "select_digit", "select_in_block", "count_digits", "scan_counts", "scatter_by_digit", "transpose"}
     assert {compiled(source, A100.arch).name for source in sources} == {f"large_k_{step}" for step in steps}
 
 

@@ -6,8 +6,9 @@ import altair as alt
 
 from topklab.charts.traces import values
 from topklab.charts.traces.picture import ACTIVE, REST, WINNER, Picture, Row, colours, counted, marks, panel
+from topklab.kernels.sieve.plan_types import Columns
 from topklab.kernels.sieve.records import BlockBounds, Bound, Survivors
-from topklab.kernels.sieve.shapes import WARP, Columns, part_length
+from topklab.kernels.sieve.sizes import WARP_THREADS, part_length
 
 
 def draw(row: Row) -> Picture:
@@ -45,7 +46,7 @@ def _span(row: Row) -> int:
     """What the parts divide: a Columns block lays out its work for the longest of its rows."""
     if row.outline.lengths is None or not isinstance(row.trace.plan, Columns):
         return row.length
-    return int(row.outline.lengths[row.number // WARP * WARP :][:WARP].max())
+    return int(row.outline.lengths[row.number // WARP_THREADS * WARP_THREADS :][:WARP_THREADS].max())
 
 
 def _funnel(counts: dict[str, int]) -> Any:

@@ -23,9 +23,10 @@ constexpr int SLOTS = WARPS * SLOTS_PER_THREAD;  // of a list
 using TileItems = ThreadItems<WARPS, ITEMS_PER_THREAD>;
 
 struct Settings {
-  Entry* candidates;  // k per row and part, if there are several parts
+  Entry* candidates;  // k for each row and part, if there are several parts
   TraceRecord* trace;
-  u32 parts, index_bits;
+  u32 parts;  // of a row
+  u32 index_bits;
 };
 
 struct Lists {

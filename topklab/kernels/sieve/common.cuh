@@ -1,5 +1,5 @@
 // What all of the sieve's kernels share: the types that a plan chooses, the writing of winners, and the trace record.
-// docs/sieve.md explains the algorithm. The host defines the PLAN_ macros when it compiles a kernel.
+// docs/sieve.md explains the algorithm. stages.py defines the PLAN_ macros.
 #pragma once
 #include "topklab/layout.cuh"
 #include "topklab/segment.cuh"

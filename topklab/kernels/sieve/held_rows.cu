@@ -7,18 +7,21 @@
 #include "thread_items.cuh"
 #include "topklab/bound.cuh"
 
-constexpr int ITEMS_PER_THREAD = PLAN_EACH;
+constexpr int ITEMS_PER_THREAD = PLAN_ITEMS_PER_THREAD;
 constexpr int MIN_BLOCKS_PER_SM = THREADS < 1024 ? 2 : 1;
 
 struct Settings {
   TraceRecord* trace;
-  u32 index_bits, cluster_bits, capacity, sorted;
+  u32 index_bits;
+  u32 log2_cluster_blocks;
+  u32 capacity;  // of a block's buffer of survivors
+  u32 sorted;
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS_PER_SM)
     held_rows(const Tensors tensors, const Layout layout, const Settings settings) {
   SurvivorBuffer& buffer = survivor_buffer();
-  const Cluster cluster{settings.cluster_bits};
+  const Cluster cluster{settings.log2_cluster_blocks};
   const u32 k = layout.k;
   const u32 capacity = settings.capacity;
   const Codec codec(settings.index_bits);

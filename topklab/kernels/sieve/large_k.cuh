@@ -1,13 +1,13 @@
 // LargeK: more winners than one block can rank. The survivors live in global memory, and every step is a launch.
 //
-//   stage     steps                                                   file
-//   guess     guess, filter                                           large_k_guess.cu
-//   select    narrow (once per digit), gather                   large_k_select.cu
-//             or select_alone, which does both in one launch
-//   sort      deal, rank_buckets                        large_k_buckets.cu
-//             or count, add_parts, move          large_k_digits.cu
-//             (these three once per digit)
-//   write     transpose, only along an axis that is not last          large_k_across.cu
+//   stage     steps                                                       file
+//   guess     guess, filter                                               large_k_guess.cu
+//   select    select_digit (once for each digit), gather                  large_k_select.cu
+//             or select_in_block, which does all that in one launch
+//   sort      scatter_to_buckets, rank_buckets                            large_k_buckets.cu
+//             or count_digits, scan_counts, scatter_by_digit              large_k_digits.cu
+//             (these three once for each digit)
+//   write     transpose, only along an axis that is not last              large_k_transpose.cu
 //
 // WHAT RUNS WHEN. The host never waits for the device, so it cannot know whether a guess held. It makes the same
 // launches either way, and each block looks at its row's RowState to see whether it has work. The select is a radix
@@ -23,7 +23,7 @@
 //    looks like one whose guess failed, and is treated the same way. If the radix sort follows, its first pass reads
 //    the row itself, in place of `gather`.
 //
-// large_k.py lists the launches of a plan, and leaves out the steps that it never needs.
+// large_k_launch.py lists the launches of a plan, and leaves out the steps that it never needs.
 #pragma once
 #include "common.cuh"
 #include "topklab/block_scan.cuh"
@@ -41,24 +41,26 @@ struct RowState {
   Index reaching;         // entries that reach the threshold
   Index missing_winners;  // that are still to be found among the entries that start with the threshold's digits
   Index gathered;         // entries that `gather` has written
-  u32 finished_blocks;    // of the current launch of narrow
+  u32 finished_blocks;    // of the current launch of select_digit
 };
-static_assert(sizeof(RowState) <= 8 * sizeof(Entry), "large_k.py allots 8 entries for a RowState");
+static_assert(sizeof(RowState) <= 8 * sizeof(Entry), "large_k_launch.py allots 8 entries for a RowState");
 
 // Where a launch reads or writes. TENSORS is the input as a source, and the outputs as a target.
 enum Place : u32 { TENSORS, SURVIVORS, SPARE };
 
+// What every step gets. Each file extends it with the settings of its own steps.
 struct Settings {
   RowState* states;
-  Entry* survivors;  // `capacity` per row
-  Entry* spare;      // `room` per row
-  Index* table;      // the select's histograms, and then the sort's counts
+  Entry* survivors;  // `capacity` entries for each row
+  Entry* spare;      // `room` entries for each row
+  Index* table;      // first the select's histograms, and then the sort's counts
   TraceRecord* trace;
   i64 capacity;
-  i64 room;  // how many entries the selection may leave: k, or more if a sort will drop the rest
+  i64 room;  // how many entries the select may leave: k, or more if a sort will drop the losers among them
   u32 index_bits;
-  u32 parts;  // blocks per row, in this launch
-  Place source, target;
+  u32 parts;  // blocks for each row, in this launch
+  Place source;
+  Place target;
 };
 
 // What every step starts from: the block's row, and which part of that row's work is the block's.
@@ -133,7 +135,7 @@ TOPKLAB_DEVICE Job begin_job(const Tensors& tensors, const Layout& layout, const
 // A file is compiled once for each of its steps. This defines the kernel PLAN_KERNEL, which runs the function
 // PLAN_STEP. `StepSettings` is the file's extension of Settings.
 #define LARGE_K_KERNEL(StepSettings)                                                         \
-  extern "C" __global__ void __launch_bounds__(THREADS, PLAN_BLOCKS)                         \
+  extern "C" __global__ void __launch_bounds__(THREADS, PLAN_MIN_BLOCKS_PER_SM)              \
       PLAN_KERNEL(const Tensors tensors, const Layout layout, const StepSettings settings) { \
     PLAN_STEP(begin_job(tensors, layout, settings), settings);                               \
   }

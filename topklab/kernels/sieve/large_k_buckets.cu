@@ -8,7 +8,7 @@
 //
 //   sample, sorted    95 [81] 77 [60] 42 13         bucket 0 is 81 and up, bucket 1 is 60 to 80, bucket 2 is the rest
 //
-// In deal, each block takes one tile of the survivors, groups it by bucket, and writes it to the same
+// In scatter_to_buckets, each block takes one tile of the survivors, groups it by bucket, and writes it to the same
 // stretch of the spare buffer. It notes in a table where each bucket starts in its tile. So it needs to know nothing of
 // the other tiles. In rank_buckets, each block collects one bucket's share from every tile, and ranks it on chip.
 //
@@ -26,22 +26,22 @@ constexpr u32 MAX_ENTRIES = Ranker::MAX_ENTRIES;
 constexpr u32 ITEMS_PER_THREAD = Ranker::ITEMS_PER_THREAD;
 constexpr u32 SAMPLES_PER_BUCKET = 8;  // with this many, one bucket in 60,000 is more than 3.2 times the mean size
 
-struct Dealing : Settings {
-  u32 tiles;         // at most THREADS, of at most MOST entries
-  u32 bucket_size;   // on average
-  u32 most_buckets;  // the last of them takes all the rest, which very seldom holds a winner
+struct BucketSettings : Settings {
+  u32 tiles;        // at most THREADS of them, each of at most MAX_ENTRIES
+  u32 bucket_size;  // on average
+  u32 max_buckets;  // the last one takes all the rest, and very seldom holds a winner
   u32 sorted;
 };
 
-// The host's shared_bytes must be at least the size of this.
+// shared_bytes in sizes.py must be at least the size of this.
 struct Shared {
   Ranker ranker;
   Ranker::Scratch scratch;
   union {
-    Entry splitters[THREADS];    // deal: the least entry of each bucket but the last
+    Entry splitters[THREADS];    // scatter_to_buckets: the least entry of each bucket but the last
     u32 spare_offsets[THREADS];  // rank_buckets: for each tile, what turns a position in the bucket into a spare slot
   };
-  // In deal, where each bucket starts in the tile.
+  // In scatter_to_buckets, where each bucket starts in the tile.
   // In rank_buckets, where each tile's share starts in the bucket.
   u32 starts[THREADS];
   u64 warp_totals[WARPS];
@@ -58,12 +58,12 @@ struct Partition {
   u32 tile_size;
   Index* starts;  // the table, as [bucket][tile]. It has one bucket more, whose starts are the ends of the tiles.
 
-  TOPKLAB_DEVICE Partition(const Job& job, const Dealing& settings)
+  TOPKLAB_DEVICE Partition(const Job& job, const BucketSettings& settings)
       : count(job.guess_held() ? job.state.survivors : job.state.gathered),
         samples((count + settings.bucket_size - 1) / settings.bucket_size * SAMPLES_PER_BUCKET),
-        buckets(min_of(samples / SAMPLES_PER_BUCKET, settings.most_buckets)),
+        buckets(min_of(samples / SAMPLES_PER_BUCKET, settings.max_buckets)),
         tile_size((count + settings.tiles - 1) / settings.tiles),
-        starts(settings.table + u64(job.row_number) * (settings.most_buckets + 1) * settings.tiles) {}
+        starts(settings.table + u64(job.row_number) * (settings.max_buckets + 1) * settings.tiles) {}
 };
 
 // A binary search for the last i below `end` at which holds(i) is true. It must be true up to some i and false after
@@ -108,7 +108,7 @@ TOPKLAB_DEVICE void choose_splitters(Shared& shared, const Entry* survivors, con
 }
 
 // The block's tile is number job.part.
-TOPKLAB_DEVICE void deal(const Job& job, const Dealing& settings) {
+TOPKLAB_DEVICE void scatter_to_buckets(const Job& job, const BucketSettings& settings) {
   Shared& shared = dynamic_shared<Shared>();
   const Partition partition(job, settings);
   const u32 tile_start = min_of(job.part * partition.tile_size, partition.count);
@@ -133,7 +133,7 @@ TOPKLAB_DEVICE void deal(const Job& job, const Dealing& settings) {
   // Turn the sizes into starts. Thread b does so for bucket b.
   const u32 start = block_exclusive_scan<THREADS>(u64(shared.starts[threadIdx.x]), shared.warp_totals).before;
   shared.starts[threadIdx.x] = start;
-  if (threadIdx.x <= settings.most_buckets) partition.starts[threadIdx.x * settings.tiles + job.part] = start;
+  if (threadIdx.x <= settings.max_buckets) partition.starts[threadIdx.x * settings.tiles + job.part] = start;
   __syncthreads();
 
   // Scatter in shared memory, so that the stores to global memory are coalesced.
@@ -152,7 +152,7 @@ struct Bucket {
   u32 size;
 
   // All threads must construct it together: it holds two barriers. Thread t looks up the share of tile t.
-  TOPKLAB_DEVICE Bucket(const Job& job, const Dealing& settings, const Partition& partition)
+  TOPKLAB_DEVICE Bucket(const Job& job, const BucketSettings& settings, const Partition& partition)
       : spare(job.buffer(SPARE)), tiles(settings.tiles) {
     Shared& shared = dynamic_shared<Shared>();
     const Index* const start_in_table = partition.starts + job.part * tiles + threadIdx.x;
@@ -224,7 +224,7 @@ __device__ __noinline__ void sort_next_round(Bucket bucket, Entry last_written) 
   }
 }
 
-TOPKLAB_DEVICE void rank_buckets(const Job& job, const Dealing& settings) {
+TOPKLAB_DEVICE void rank_buckets(const Job& job, const BucketSettings& settings) {
   Shared& shared = dynamic_shared<Shared>();
   const Partition partition(job, settings);
   const Bucket bucket(job, settings, partition);
@@ -259,4 +259,4 @@ TOPKLAB_DEVICE void rank_buckets(const Job& job, const Dealing& settings) {
   write(0, winners);
 }
 
-LARGE_K_KERNEL(Dealing)
+LARGE_K_KERNEL(BucketSettings)

@@ -3,9 +3,9 @@
 // It is a stable sort that goes from the least significant digit to the most. The source is divided into chunks, one
 // for each block, and every digit takes a pass of three launches:
 //
-//   count       counts each chunk's entries in each bin.
-//   add_parts        scans each bin's counts over the chunks. It is left out if there is only one chunk.
-//   move   moves each entry to its slot: after all lower bins, and after its own bin's earlier entries.
+//   count_digits       counts each chunk's entries in each bin.
+//   scan_counts        scans each bin's counts over the chunks. It is left out if there is only one chunk.
+//   scatter_by_digit   moves each entry to its slot: after all lower bins, and after its own bin's earlier entries.
 //
 // If the first pass reads the row itself, it meets tied keys in the order of their indices, and a stable sort keeps
 // that order. So only the keys' digits need passes. That first pass also drops what is below the select's threshold.
@@ -17,22 +17,22 @@ constexpr int BINS = 1 << DIGIT_BITS;
 constexpr bool READS_ROW = PLAN_READS_ROW;  // this pass reads the row, and not a buffer of entries
 static_assert(THREADS == BINS, "each thread looks after one bin");
 
-struct Sorting : Settings {
-  u32 shift;   // of this pass's digit
-  u32 chunks;  // blocks per row that count and move
-  u32 last;
+struct DigitSettings : Settings {
+  u32 shift;   // the lowest bit of this pass's digit
+  u32 chunks;  // for each row
+  u32 is_last_pass;
 };
 
 // The digit is inverted, so that the greatest entries are in bin 0.
-TOPKLAB_DEVICE u32 bin_of(Entry entry, const Sorting& settings) { return u32(~entry >> settings.shift) % BINS; }
+TOPKLAB_DEVICE u32 bin_of(Entry entry, const DigitSettings& settings) { return u32(~entry >> settings.shift) % BINS; }
 
-// One bin's count for each chunk. After add_parts, each includes the chunks before it.
-TOPKLAB_DEVICE Index* counts_of(const Job& job, const Sorting& settings, u32 bin) {
+// One bin's count for each chunk. After scan_counts, each includes the chunks before it.
+TOPKLAB_DEVICE Index* counts_of(const Job& job, const DigitSettings& settings, u32 bin) {
   return settings.table + (u64(job.row_number) * BINS + bin) * settings.chunks;
 }
 
 // The block's chunk of the source, as a segment.
-TOPKLAB_DEVICE auto chunk_of(const Job& job, const Sorting& settings) {
+TOPKLAB_DEVICE auto chunk_of(const Job& job, const DigitSettings& settings) {
   if constexpr (READS_ROW) {
     return part_of(job.row, job.part, settings.chunks);
   } else {
@@ -48,7 +48,7 @@ TOPKLAB_DEVICE Entry least_sorted_entry(const Job& job) {
   return max_of(READS_ROW ? job.state.threshold : 0, Entry(NO_BOUND));
 }
 
-TOPKLAB_DEVICE void count(const Job& job, const Sorting& settings) {
+TOPKLAB_DEVICE void count_digits(const Job& job, const DigitSettings& settings) {
   constexpr int ITEMS_PER_THREAD = 8;
   constexpr int IGNORED = BINS;  // an extra bin for the entries that take no part; counting is quicker than a branch
   __shared__ u32 histogram[BINS + 1];
@@ -64,7 +64,7 @@ TOPKLAB_DEVICE void count(const Job& job, const Sorting& settings) {
 }
 
 // Each warp replaces the counts of one bin with their inclusive scan.
-TOPKLAB_DEVICE void add_parts(const Job& job, const Sorting& settings) {
+TOPKLAB_DEVICE void scan_counts(const Job& job, const DigitSettings& settings) {
   constexpr int IN_FLIGHT = 8;
   Index* const counts = counts_of(job, settings, job.part * WARPS + warp_id());
   Index carry = 0;  // the sum of all counts so far
@@ -119,7 +119,7 @@ struct TileSorter {
   };
 
   // Entries of 0 are left out. The caller needs one more barrier before it reads `sorted`.
-  TOPKLAB_DEVICE Result sort(const Entry (&entries)[ITEMS_PER_THREAD], const Sorting& settings) {
+  TOPKLAB_DEVICE Result sort(const Entry (&entries)[ITEMS_PER_THREAD], const DigitSettings& settings) {
     u32 ranks[ITEMS_PER_THREAD];
 #pragma unroll
     for (u32 bin = 0; bin < BINS; bin += WARP_THREADS) warp_counters[threadIdx.x / WARP_THREADS][bin + lane_id()] = 0;
@@ -155,7 +155,7 @@ struct TileSorter {
 };
 
 // Each tile of the chunk is first sorted in shared memory, so that a bin's entries go out in coalesced stores.
-TOPKLAB_DEVICE void move(const Job& job, const Sorting& settings) {
+TOPKLAB_DEVICE void scatter_by_digit(const Job& job, const DigitSettings& settings) {
   constexpr int ITEMS_PER_THREAD = TileSorter::ITEMS_PER_THREAD;
   __shared__ TileSorter sorter;
   __shared__ Index target_offsets[BINS];  // for each bin, what turns a slot of the sorted tile into one of the target
@@ -163,7 +163,7 @@ TOPKLAB_DEVICE void move(const Job& job, const Sorting& settings) {
 
   // Thread b looks after bin b, and knows the target slot of the chunk's next entry in that bin.
   const Index* const counts = counts_of(job, settings, threadIdx.x);
-  const Index target_size = settings.last ? job.winners : settings.room;
+  const Index target_size = settings.is_last_pass ? job.winners : settings.room;
   Index next_slot = job.part > 0 ? counts[job.part - 1] : 0;
   next_slot += block_exclusive_scan<THREADS>(counts[settings.chunks - 1], warp_totals).before;
 
@@ -195,4 +195,4 @@ TOPKLAB_DEVICE void move(const Job& job, const Sorting& settings) {
   job.fill_empty_slots();
 }
 
-LARGE_K_KERNEL(Sorting)
+LARGE_K_KERNEL(DigitSettings)

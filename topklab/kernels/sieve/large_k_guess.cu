@@ -3,9 +3,10 @@
 #include "topklab/bound.cuh"
 #include "topklab/filter.cuh"
 
-struct Guessing : Settings {
-  u32 sample_every, sample_rank;
-  u32 bins;  // per row, that the table must have cleared
+struct GuessSettings : Settings {
+  u32 sample_every;   // 0 if the plan makes no guess
+  u32 sample_rank;    // the guess is the sample_rank-th best of the threads' best samples
+  u32 bins_to_clear;  // of the row's histogram in the table
 };
 
 // Start moving one piece of the row into the L2 cache, where the filter will find it.
@@ -20,7 +21,7 @@ TOPKLAB_DEVICE void prefetch_piece(const RowSegment& row, u32 piece) {
 
 // The row's first block makes the guess, if the plan has a sample, and clears the row's state and histogram. Memory
 // would stand nearly idle meanwhile, so the row's other blocks prefetch its start.
-TOPKLAB_DEVICE void guess(const Job& job, const Guessing& settings) {
+TOPKLAB_DEVICE void guess(const Job& job, const GuessSettings& settings) {
   constexpr int SAMPLES_IN_FLIGHT = sizeof(Bits) == 8 ? 16 : 32;  // many, since the whole GPU waits for this one block
   struct Shared {
     BlockRanker<Entry, THREADS> ranker;
@@ -38,7 +39,7 @@ TOPKLAB_DEVICE void guess(const Job& job, const Guessing& settings) {
     const Entry best = Sample<RowSegment, THREADS, SAMPLES_IN_FLIGHT>(job.row, settings.sample_every).best();
     bound = bound_from_bests(shared.ranker, shared.scratch, shared.entries, shared.bound, best, settings.sample_rank);
   }
-  for (u32 bin = threadIdx.x; bin < settings.bins; bin += THREADS)
+  for (u32 bin = threadIdx.x; bin < settings.bins_to_clear; bin += THREADS)
     settings.table[u64(job.row_number) * SELECT_BINS + bin] = 0;
   if (threadIdx.x == 0) job.reset_state(bound);
 }
@@ -48,7 +49,7 @@ TOPKLAB_DEVICE void guess(const Job& job, const Guessing& settings) {
 //
 // The blocks do not each take a stretch of the row. All their warps take its loads in turn, so that they share the
 // survivors evenly wherever these lie.
-TOPKLAB_DEVICE void filter(const Job& job, const Guessing& settings) {
+TOPKLAB_DEVICE void filter(const Job& job, const GuessSettings& settings) {
   constexpr Index MAX_SEGMENT = 1 << 30;  // that a Filter takes
   using RowFilter = Filter<RowSegment, /*QUEUED_LOADS=*/1>;
   __shared__ RowFilter::Queue queues[WARPS];
@@ -64,4 +65,4 @@ TOPKLAB_DEVICE void filter(const Job& job, const Guessing& settings) {
   }
 }
 
-LARGE_K_KERNEL(Guessing)
+LARGE_K_KERNEL(GuessSettings)

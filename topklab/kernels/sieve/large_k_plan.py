@@ -1,123 +1,179 @@
-"""The plan for more winners than a block can rank. Pure.
+"""The planner for LargeK, which takes more winners than a block can rank. Pure.
 
-The boundaries come from timing every candidate on an H100, over a grid of 2^16 to 2^26 normal values in rows of 700
-and more, with k from 0.4% to 95% of n.
+It decides whether to guess a bound, whether to sort by buckets or by digits, and how many blocks share a row. The
+numbers of its rules, each with its reason, are in policy.py.
 """
 
 from collections.abc import Iterator
+from fractions import Fraction
 
 from topklab.core.device import Device
 from topklab.core.integers import ceil_div, clamp
 from topklab.core.problem import Problem
+from topklab.kernels.sieve.plan_types import Buckets, LargeK
+from topklab.kernels.sieve.policy import LargeGrid, LargeGuess, LargeSort, OneBlockSelect, Scratch
 from topklab.kernels.sieve.sampling import Guess, cheapest_guess
-from topklab.kernels.sieve.shapes import (
+from topklab.kernels.sieve.sizes import (
     GUESS_THREADS,
-    MOST_PART,
+    MAX_PART_LENGTH,
     SAMPLES_PER_BUCKET,
     SECTOR_BYTES,
-    WIDE_ROW,
-    Buckets,
-    LargeK,
     entry_bytes,
-    most_capacity,
+    max_capacity,
     shared_bytes,
 )
 
-_FEW_ENTRIES = 4096  # per SM. Up to here a sort's time goes by its launches, and buckets take the fewest.
-
 
 def plan(problem: Problem, device: Device) -> LargeK:
-    size = problem.dtype.itemsize
-    # A survivor costs the filter as much as some tens of elements cost a pass of radix select, and wider keys take
-    # more passes. A small input is cheaper to read again than to sample.
-    small = problem.rows * problem.n < device.sms * _FEW_ENTRIES and size < 8
-    far_apart = size * problem.strides.axis >= SECTOR_BYTES  # then every pass costs a sector per element
-    share = 3 if far_apart else {1: 16, 2: 8, 4: 8, 8: 3}[size]
-    guess = None if small or selects_sooner(problem, device) else _guess(problem, problem.n // share)
-    few = problem.rows * (guess.capacity if guess else problem.k) <= device.sms * _FEW_ENTRIES
-    if not problem.sorted:
-        by_buckets = bool(guess) and few
-    else:  # buckets cost about as much as three passes over digits
-        by_buckets = bool(guess) or size > 2 or (size == 2 and (few or 5 * problem.k <= problem.n))
-    if by_buckets and (chosen := _with_buckets(problem, device, guess)):
-        return chosen
-    if problem.sorted and guess:  # survivors are not in index order, so their indices' digits take passes too
-        guess = _guess(problem, problem.n // (6 if size == 8 else 16))
-    return _with_digits(problem, device, guess)
-
-
-def selects_sooner(problem: Problem, device: Device) -> bool:
-    """Whether a radix select by one block per row beats ranking on chip, though that could take the problem."""
-    size = problem.dtype.itemsize
-    share = 2 if problem.strides.axis != 1 else 8 if size == 1 else 4
-    least = 600 if size in (1, 8) and problem.n >= 2048 else 1000
-    many_winners = problem.k >= max(least, problem.n / share)
-    return many_winners and not problem.sorted and problem.n <= WIDE_ROW and problem.rows >= 2 * device.sms
+    guess = _guess_if_it_pays(problem, device)
+    if _prefers_buckets(problem, device, guess):
+        with_buckets = _with_buckets(problem, device, guess)
+        if with_buckets is not None:
+            return with_buckets
+    if problem.sorted and guess:
+        elements_per_survivor = LargeGuess.ELEMENTS_PER_SURVIVOR_BEFORE_DIGITS[problem.dtype.itemsize]
+        guess = _guess(problem, max_survivors=problem.n // elements_per_survivor)
+    return _without_buckets(problem, device, guess)
 
 
 def candidates(problem: Problem, device: Device) -> Iterator[LargeK]:
-    """With and without a guess, and with either sort."""
-    for guess in (_guess(problem, problem.n), None):
-        yield from filter(None, (_with_buckets(problem, device, guess), _with_digits(problem, device, guess)))
+    """The plans with and without a guess, and with either sort, for the autotuner to time."""
+    for guess in (_guess(problem, max_survivors=problem.n), None):
+        if with_buckets := _with_buckets(problem, device, guess):
+            yield with_buckets
+        yield _without_buckets(problem, device, guess)
 
 
-def _affordable(problem: Problem) -> int:
-    """Entries per row in both buffers, which with the row's state may take 4% of the input plus 7 times the output."""
-    return (problem.input_bytes // 25 + 7 * problem.output_bytes) // problem.rows // entry_bytes(problem) - 1300
+def one_block_select_is_quickest(problem: Problem, device: Device) -> bool:
+    """Whether a radix select by one block for each row beats ranking on chip, even if that could take the problem."""
+    if problem.sorted or problem.n > OneBlockSelect.MAX_LENGTH:
+        return False
+    if problem.rows < OneBlockSelect.MIN_ROWS_PER_SM * device.sms:
+        return False
+    if problem.strides.axis != 1:
+        min_share = OneBlockSelect.MIN_SHARE_IF_STRIDED
+    elif problem.dtype.itemsize == 1:
+        min_share = OneBlockSelect.MIN_SHARE_FOR_BYTES
+    else:
+        min_share = OneBlockSelect.MIN_SHARE
+    early = problem.dtype.itemsize in OneBlockSelect.EARLY_ITEMSIZES and problem.n >= OneBlockSelect.EARLY_MIN_LENGTH
+    min_k = OneBlockSelect.EARLY_MIN_K if early else OneBlockSelect.MIN_K
+    return problem.k >= min_k and problem.k >= min_share * problem.n
 
 
-def _guess(problem: Problem, most_survivors: int) -> Guess | None:
-    room, samples = _affordable(problem) - problem.k, clamp(problem.n // 4096, 1 << 14, 1 << 18)
-    return cheapest_guess(problem.n, problem.k, GUESS_THREADS, min(room, most_survivors, 1 << 30), samples, 4)
+def _guess_if_it_pays(problem: Problem, device: Device) -> Guess | None:
+    itemsize = problem.dtype.itemsize
+    is_small = problem.rows * problem.n < device.sms * LargeGuess.SMALL_INPUT_PER_SM and itemsize < 8
+    if is_small or one_block_select_is_quickest(problem, device):
+        return None
+    if itemsize * problem.strides.axis >= SECTOR_BYTES:
+        elements_per_survivor = LargeGuess.ELEMENTS_PER_SURVIVOR_IF_FAR_APART
+    else:
+        elements_per_survivor = LargeGuess.ELEMENTS_PER_SURVIVOR[itemsize]
+    return _guess(problem, max_survivors=problem.n // elements_per_survivor)
 
 
-def _parts(problem: Problem, blocks: int, length: int) -> int:
-    """Enough to fill the GPU, while each has 4096 of the length."""
-    return max(min(blocks // problem.rows, ceil_div(length, 4096)), ceil_div(problem.n, MOST_PART))
+def _guess(problem: Problem, max_survivors: int) -> Guess | None:
+    affordable = _affordable_entries(problem) - problem.k  # the spare buffer takes k
+    capacity = min(affordable, max_survivors, LargeGuess.MAX_SURVIVORS)
+    samples = problem.n // LargeGuess.ELEMENTS_PER_SAMPLE
+    max_samples = clamp(samples, LargeGuess.MIN_SAMPLE_BUDGET, LargeGuess.MAX_SAMPLE_BUDGET)
+    return cheapest_guess(problem.n, problem.k, GUESS_THREADS, capacity, max_samples, LargeGuess.SURVIVOR_COST)
 
 
-def _selection(problem: Problem, device: Device, guess: Guess | None, capacity: int, buckets: Buckets | None) -> LargeK:
-    parts = _parts(problem, device.sms * device.threads_per_sm // 256, problem.n)
-    if guess is None:
-        alone = problem.n <= WIDE_ROW and problem.strides.axis == 1
-        select_parts = 1 if alone else _parts(problem, 3 * device.sms, problem.n)
-        # Where the rows do not divide the SMs evenly, shorter parts even out the work.
-        short = min(12 * device.sms // problem.rows, problem.n >> 15)
-        return LargeK(max(parts, 2 * short), max(select_parts, short), capacity, 0, 0, buckets)
-    # Blocks that find nothing to do still take time to start, so there are few, unless the survivors are many.
-    select_parts = max(_parts(problem, 3 * device.sms, capacity), _parts(problem, device.sms, problem.n))
-    return LargeK(parts, select_parts, capacity, guess.every, guess.rank, buckets)
+def _affordable_entries(problem: Problem) -> int:
+    """The entries that one row's two buffers may hold together."""
+    scratch_bytes = problem.input_bytes // Scratch.INPUT_DIVISOR + Scratch.OUTPUT_MULTIPLE * problem.output_bytes
+    return scratch_bytes // problem.rows // entry_bytes(problem) - Scratch.RESERVED_ENTRIES
 
 
-def _capacity(problem: Problem, guess: Guess | None, most: int) -> int:
-    """Room beyond a guess's needs helps on lumpy data, and room beyond k lets a radix select stop early."""
-    return clamp((guess.capacity if guess else problem.k) * 5 // 4, problem.k, min(most, problem.n))
+def _needed_capacity(problem: Problem, guess: Guess | None) -> int:
+    return guess.capacity if guess else problem.k
 
 
-def _with_digits(problem: Problem, device: Device, guess: Guess | None) -> LargeK:
-    most = _affordable(problem) - problem.k if guess else _affordable(problem) // 2
-    return _selection(problem, device, guess, _capacity(problem, guess, most), None)
+def _capacity(problem: Problem, guess: Guess | None, largest: int) -> int:
+    """What is needed and some more, within `largest`. It is never below k or above n."""
+    wanted = int(_needed_capacity(problem, guess) * LargeGuess.SPARE_CAPACITY)
+    return clamp(wanted, problem.k, min(largest, problem.n))
+
+
+def _prefers_buckets(problem: Problem, device: Device, guess: Guess | None) -> bool:
+    has_few_entries = problem.rows * _needed_capacity(problem, guess) <= device.sms * LargeSort.FEW_ENTRIES_PER_SM
+    if not problem.sorted:  # No sort is needed, but buckets can stand in for the select's launches.
+        return guess is not None and has_few_entries
+    if guess is not None or problem.dtype.itemsize > 2:
+        return True
+    if problem.dtype.itemsize == 2:
+        return has_few_entries or problem.k <= LargeSort.TWO_BYTE_MAX_SHARE * problem.n
+    return False  # One pass over digits sorts bytes.
+
+
+def _without_buckets(problem: Problem, device: Device, guess: Guess | None) -> LargeK:
+    # After a guess the spare buffer holds k entries. Without one, the radix sort moves between two of the full size.
+    largest = _affordable_entries(problem) - problem.k if guess else _affordable_entries(problem) // 2
+    return _with_grids(problem, device, guess, _capacity(problem, guess, largest), buckets=None)
 
 
 def _with_buckets(problem: Problem, device: Device, guess: Guess | None) -> LargeK | None:
-    """The mean bucket is at most 5/16 of what a block holds: see SAMPLES_PER_BUCKET in large_k_buckets.cu."""
-    # While SMs stand idle, larger blocks with smaller buckets end sooner.
-    idle = problem.rows * problem.k * entry_bytes(problem) <= device.sms * 8192 and problem.k > 16384
-    # Every block ranks the whole sample, so past 2^19 or so entries the radix sort is quicker.
-    shapes = [(1024, 2)] * idle + [(512, 5)] + [(1024, 5)] * (entry_bytes(problem) == 16)
-    for threads, sixteenths in shapes:
-        fits = most_capacity(problem, threads)
-        size = fits * sixteenths // 16
-        capacity = _capacity(problem, guess, min(_affordable(problem) * 15 // 32, fits // SAMPLES_PER_BUCKET * size))
-        buckets = _buckets_of(problem, device, capacity, threads, size)
-        holds_all = (guess.capacity if guess else problem.k) <= capacity <= fits // SAMPLES_PER_BUCKET * size
-        if holds_all and buckets.most < threads and shared_bytes(problem, buckets) <= device.shared_per_block:
-            return _selection(problem, device, guess, capacity, buckets)
+    """The plan with the first size of block and bucket that takes all the entries, if any does."""
+    affordable = int(_affordable_entries(problem) * LargeSort.CAPACITY_SHARE)
+    for threads, fill in _bucket_shapes(problem, device):
+        bucket_size = int(max_capacity(problem, threads) * fill)
+        sortable = max_capacity(problem, threads) // SAMPLES_PER_BUCKET * bucket_size  # One block ranks the sample.
+        capacity = _capacity(problem, guess, min(affordable, sortable))
+        buckets = _buckets(problem, device, capacity, threads, bucket_size)
+        takes_all = _needed_capacity(problem, guess) <= capacity <= sortable
+        if takes_all and buckets.most < threads and shared_bytes(problem, buckets) <= device.shared_per_block:
+            return _with_grids(problem, device, guess, capacity, buckets)
     return None
 
 
-def _buckets_of(problem: Problem, device: Device, capacity: int, threads: int, size: int) -> Buckets:
-    to_fill = min(device.sms // problem.rows, ceil_div(capacity, threads))
-    # The winners end more than six standard deviations before the last bucket.
-    most = min(ceil_div(capacity, size), problem.k * 5 // 4 // size + 7)
-    return Buckets(threads, max(ceil_div(capacity, most_capacity(problem, threads)), to_fill), size, most)
+def _bucket_shapes(problem: Problem, device: Device) -> Iterator[tuple[int, Fraction]]:
+    """A block's threads, with the share of its room that the mean bucket fills. The quickest come first."""
+    winner_bytes = problem.rows * problem.k * entry_bytes(problem)
+    if winner_bytes <= device.sms * LargeSort.IDLE_BYTES_PER_SM and problem.k > LargeSort.IDLE_ABOVE_K:
+        yield LargeSort.IDLE_THREADS, LargeSort.IDLE_BUCKET_FILL
+    yield LargeSort.THREADS, LargeSort.BUCKET_FILL
+    if entry_bytes(problem) == 16:
+        yield LargeSort.THREADS_FOR_WIDE_ENTRIES, LargeSort.BUCKET_FILL
+
+
+def _buckets(problem: Problem, device: Device, capacity: int, threads: int, bucket_size: int) -> Buckets:
+    tiles_to_fit = ceil_div(capacity, max_capacity(problem, threads))
+    tiles_to_fill = min(device.sms // problem.rows, ceil_div(capacity, threads))
+    buckets_for_winners = problem.k * LargeSort.BUCKETED_PER_WINNER // bucket_size + LargeSort.EXTRA_BUCKETS
+    max_buckets = min(ceil_div(capacity, bucket_size), buckets_for_winners)
+    return Buckets(threads, tiles=max(tiles_to_fit, tiles_to_fill), size=bucket_size, most=max_buckets)
+
+
+def _with_grids(
+    problem: Problem, device: Device, guess: Guess | None, capacity: int, buckets: Buckets | None
+) -> LargeK:
+    """Complete the plan with the numbers of blocks that share a row."""
+    parts = _parts(problem, device.sms * device.threads_per_sm // LargeGrid.FILTER_THREADS, problem.n)
+    select_blocks = LargeGrid.SELECT_BLOCKS_PER_SM * device.sms
+    if guess is not None:
+        # The select has little or nothing to do if the guess holds, and its blocks still take time to start. So it
+        # gets one block on each SM, in case the guess fails, and more only if the survivors are many.
+        select_parts = max(_parts(problem, select_blocks, capacity), _parts(problem, device.sms, problem.n))
+        return LargeK(parts, select_parts, capacity, guess.every, guess.rank, buckets)
+
+    in_one_block = problem.n <= OneBlockSelect.MAX_LENGTH and problem.strides.axis == 1
+    select_parts = 1 if in_one_block else _parts(problem, select_blocks, problem.n)
+    evening_parts = min(
+        LargeGrid.EVENING_BLOCKS_PER_SM * device.sms // problem.rows, problem.n // LargeGrid.MIN_EVENING_PART
+    )
+    return LargeK(
+        parts=max(parts, LargeGrid.SORT_PARTS_PER_SELECT_PART * evening_parts),
+        select_parts=max(select_parts, evening_parts),
+        capacity=capacity,
+        sample_every=0,
+        sample_rank=0,
+        buckets=buckets,
+    )
+
+
+def _parts(problem: Problem, blocks: int, length: int) -> int:
+    """A row's share of so many blocks, while each has enough of `length` to do and no part of the row is too long."""
+    with_work = ceil_div(length, LargeGrid.MIN_ELEMENTS_PER_BLOCK)
+    return max(min(blocks // problem.rows, with_work), ceil_div(problem.n, MAX_PART_LENGTH))

@@ -13,9 +13,10 @@
 
 constexpr int ITEMS_PER_THREAD = sizeof(Entry) == 16 ? 4 : 8;
 
-struct Selecting : Settings {
-  u32 digit;              // which one `narrow` goes by
-  u32 filtered, gathers;  // whether `filter` has run, and whether `select_alone` ends with `gather`
+struct SelectSettings : Settings {
+  u32 digit;         // that this launch of select_digit finds
+  u32 has_filtered;  // whether `guess` and `filter` have run
+  u32 gathers;       // whether select_in_block ends with `gather`
 };
 
 // A block's histogram of one digit, in shared memory.
@@ -119,7 +120,7 @@ TOPKLAB_DEVICE void choose_bin(const Job& job, u32 digit, CountOf count_of) {
 
 // One round, by several blocks. Each adds its histogram to the row's in global memory. The last to finish chooses the
 // bin, and clears that histogram for the next launch. So no block waits for another.
-TOPKLAB_DEVICE void narrow(const Job& job, const Selecting& settings) {
+TOPKLAB_DEVICE void select_digit(const Job& job, const SelectSettings& settings) {
   __shared__ Histogram histogram;
   if (select_is_done(job)) return;
   fill_histogram(job, settings.digit, histogram);
@@ -145,12 +146,12 @@ TOPKLAB_DEVICE void narrow(const Job& job, const Selecting& settings) {
 
 // Copy the entries that reach the threshold to the target, in any order. They are first packed together in shared
 // memory, so that a tile takes one atomic in global memory, and its stores are coalesced.
-TOPKLAB_DEVICE void gather(const Job& job, const Selecting& settings) {
+TOPKLAB_DEVICE void gather(const Job& job, const SelectSettings& settings) {
   __shared__ Entry packed[THREADS * ITEMS_PER_THREAD];
   __shared__ u32 warp_totals[WARPS];
   __shared__ Index first_target_slot;
   RowState& state = job.state;
-  if (TRACED && settings.filtered && job.part == 0 && threadIdx.x == 0)
+  if (TRACED && settings.has_filtered && job.part == 0 && threadIdx.x == 0)
     settings.trace[job.row_number].survivors = state.survivors;
   if (settings.target == SURVIVORS && job.guess_held()) return;  // the filter has put them there already
 
@@ -173,11 +174,11 @@ TOPKLAB_DEVICE void gather(const Job& job, const Selecting& settings) {
 
 // Where a row has only one block, that block runs all rounds and the gather in one launch. It keeps the row's state in
 // shared memory meanwhile, and stores it at the end for the steps that follow.
-TOPKLAB_DEVICE void select_alone(const Job& global_job, const Selecting& settings) {
+TOPKLAB_DEVICE void select_in_block(const Job& global_job, const SelectSettings& settings) {
   __shared__ Histogram histogram;
   __shared__ RowState state;
   const Job job = global_job.with_state(state);
-  if (threadIdx.x == 0 && settings.filtered) state = global_job.state;
+  if (threadIdx.x == 0 && settings.has_filtered) state = global_job.state;
   else if (threadIdx.x == 0) job.reset_state(NO_BOUND);  // `guess` was not launched
   __syncthreads();
   for (u32 digit = 0; !select_is_done(job); ++digit) {
@@ -189,4 +190,4 @@ TOPKLAB_DEVICE void select_alone(const Job& global_job, const Selecting& setting
   if (threadIdx.x == 0) global_job.state = state;
 }
 
-LARGE_K_KERNEL(Selecting)
+LARGE_K_KERNEL(SelectSettings)

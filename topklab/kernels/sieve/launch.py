@@ -3,31 +3,23 @@
 from topklab.core.integers import ceil_div
 from topklab.core.problem import Problem
 from topklab.kernels.layout import trace_buffer
-from topklab.kernels.sieve import large_k
-from topklab.kernels.sieve.shapes import (
-    WARP,
-    Columns,
-    LargeK,
-    LongRows,
-    Plan,
-    ShortRows,
-    Sieve,
-    entry_bytes,
-    held_each,
-    index_bits,
-    shared_bytes,
-)
+from topklab.kernels.sieve import large_k_launch
+from topklab.kernels.sieve.plan_types import Columns, LargeK, LongRows, Plan, ShortRows, Sieve
+from topklab.kernels.sieve.sizes import WARP_THREADS, entry_bytes, held_items_per_thread, index_bits, shared_bytes
 from topklab.kernels.sieve.stages import source, stage
 from topklab.runtime.parameters import Address, pointer, u32
 from topklab.runtime.program import Kernel, Program, lay_out_scratch
+
+_SHORT_THREADS = 128  # THREADS in short_rows.cu
+_MAX_SHORT_LOAD_WIDTH = 8  # elements
 
 
 def program(problem: Problem, plan: Plan, traced: bool) -> Program:
     if isinstance(plan, ShortRows):
         return Program([_short_rows(problem, plan, traced)])
     if isinstance(plan, LargeK):
-        return large_k.program(problem, plan, traced)
-    if isinstance(plan, LongRows) and held_each(problem, plan):
+        return large_k_launch.program(problem, plan, traced)
+    if isinstance(plan, LongRows) and held_items_per_thread(problem, plan):
         return Program([_held_rows(problem, plan, traced)])
     if plan.merge is None:
         return Program([_first_launch(problem, plan, None, traced)])
@@ -37,9 +29,9 @@ def program(problem: Problem, plan: Plan, traced: bool) -> Program:
     return Program([first, merge], scratch_bytes)
 
 
-def short_vector(problem: Problem, plan: ShortRows) -> int:
-    """Elements per load. A ragged row can end inside any vector."""
-    return 1 if problem.ragged else min(problem.axis_vector, plan.each, 8)
+def short_load_width(problem: Problem, plan: ShortRows) -> int:
+    """The elements that short_rows.cu loads at once. A ragged row could end inside a vector, so it gets none."""
+    return 1 if problem.ragged else min(problem.axis_vector, plan.each, _MAX_SHORT_LOAD_WIDTH)
 
 
 def _first_launch(problem: Problem, plan: LongRows | Columns, candidates: Address | None, traced: bool) -> Kernel:
@@ -49,30 +41,34 @@ def _first_launch(problem: Problem, plan: LongRows | Columns, candidates: Addres
 
 
 def _short_rows(problem: Problem, plan: ShortRows, traced: bool) -> Kernel:
+    # A short row's index fits in 16 bits, so its entries can be narrower than those of the other kernels.
+    key_bits = max(16, 8 * problem.dtype.itemsize)
     kernel = source(
         problem,
         traced,
         "short_rows",
         "short_rows",
-        ENTRY=f"u{max(32, 16 * problem.dtype.itemsize)}",
+        ENTRY=f"u{2 * key_bits}",
         TEAM=plan.team,
-        EACH=plan.each,
-        SLOTS_EACH=plan.slots_each,
-        WIDTH=short_vector(problem, plan),
+        ITEMS_PER_THREAD=plan.each,
+        SLOTS_PER_THREAD=plan.slots_each,
+        WIDTH=short_load_width(problem, plan),
         FULL=problem.n == plan.team * plan.each and not problem.ragged,
     )
-    return stage(problem, kernel, ceil_div(problem.rows * plan.team, 128), 128, pointer(trace_buffer(traced)))
+    grid = ceil_div(problem.rows * plan.team, _SHORT_THREADS)
+    return stage(problem, kernel, grid, _SHORT_THREADS, pointer(trace_buffer(traced)))
 
 
 def _held_rows(problem: Problem, plan: LongRows, traced: bool) -> Kernel:
     sieve = plan.sieve
+    items = held_items_per_thread(problem, plan)
     kernel = source(
-        problem, traced, "held_rows", "held_rows", THREADS=sieve.threads, EACH=held_each(problem, plan), MERGES=False
+        problem, traced, "held_rows", "held_rows", THREADS=sieve.threads, ITEMS_PER_THREAD=items, MERGES=False
     )
     settings = {
         "trace": pointer(trace_buffer(traced)),
         "index_bits": u32(index_bits(problem)),
-        "cluster_bits": u32(sieve.cluster.bit_length() - 1),
+        "log2_cluster_blocks": u32(sieve.cluster.bit_length() - 1),
         "capacity": u32(sieve.capacity),
         "sorted": u32(problem.sorted),
     }
@@ -90,7 +86,7 @@ def _long_rows(
         "trace": pointer(trace_buffer(traced)),
         "parts": u32(parts),
         "index_bits": u32(index_bits(problem)),
-        "cluster_bits": u32(sieve.cluster.bit_length() - 1),
+        "log2_cluster_blocks": u32(sieve.cluster.bit_length() - 1),
         "capacity": u32(sieve.capacity),
         "sample_every": u32(sieve.sample_every),
         "sample_rank": u32(sieve.sample_rank),
@@ -108,5 +104,5 @@ def _columns(problem: Problem, plan: Columns, candidates: Address | None, traced
         "parts": u32(plan.parts),
         "index_bits": u32(index_bits(problem)),
     }
-    grid = ceil_div(problem.rows, WARP) * plan.parts
-    return stage(problem, kernel, grid, plan.warps * WARP, settings, shared_bytes(problem, plan))
+    grid = ceil_div(problem.rows, WARP_THREADS) * plan.parts
+    return stage(problem, kernel, grid, plan.warps * WARP_THREADS, settings, shared_bytes(problem, plan))

@@ -9,13 +9,15 @@
 constexpr int MIN_BLOCKS_PER_SM = 1024 / THREADS;  // which holds a thread to 64 registers
 
 struct Settings {
-  Entry* candidates;  // k per row and part
+  Entry* candidates;  // k for each row and part, if there are several parts
   TraceRecord* trace;
-  u32 parts, index_bits;
-  u32 cluster_bits;  // 2^this blocks share a row or part
-  u32 capacity;
-  u32 sample_every;  // 0: no guess
-  u32 sample_rank, sorted;
+  u32 parts;  // of a row
+  u32 index_bits;
+  u32 log2_cluster_blocks;
+  u32 capacity;      // of a block's buffer of survivors
+  u32 sample_every;  // 0 if the plan makes no guess
+  u32 sample_rank;   // the guess is the sample_rank-th best of the threads' best samples
+  u32 sorted;
 };
 
 // What a cluster selects from: one part of a row, or all the candidates of a row.
@@ -47,7 +49,7 @@ TOPKLAB_DEVICE void keep_all(const Segment& segment, EntryRange& range) {
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS_PER_SM)
     long_rows(const Tensors tensors, const Layout layout, const Settings settings) {
   SurvivorBuffer& buffer = survivor_buffer();
-  const Cluster cluster{settings.cluster_bits};
+  const Cluster cluster{settings.log2_cluster_blocks};
   const bool leaves_candidates = !MERGES && settings.parts > 1;
   const u32 row_number = leaves_candidates ? cluster.number / settings.parts : cluster.number;
   const u32 part = cluster.number - row_number * settings.parts;  // not used in a merge

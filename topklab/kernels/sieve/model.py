@@ -10,23 +10,15 @@ from topklab.core.keys import ordered_keys
 from topklab.core.problem import Problem
 from topklab.core.selection import stable_top
 from topklab.core.trace import Step
-from topklab.kernels.sieve.launch import short_vector
-from topklab.kernels.sieve.sampling import RUN
-from topklab.kernels.sieve.shapes import (
-    GUESS_THREADS,
-    WARP,
-    Columns,
-    LargeK,
-    LongRows,
-    Plan,
-    ShortRows,
-    part_length,
-)
+from topklab.kernels.sieve.launch import short_load_width
+from topklab.kernels.sieve.plan_types import Columns, LargeK, LongRows, Plan, ShortRows
+from topklab.kernels.sieve.sampling import SAMPLE_RUN
+from topklab.kernels.sieve.sizes import GUESS_THREADS, WARP_THREADS, part_length
 from topklab.kernels.sieve.tracing import Found, part_steps, parts_of, ranking_step
 
 
 class _Bounds(NamedTuple):
-    """One per row, as columns."""
+    """A bound for each row. Both tensors are [rows, 1]."""
 
     keys: torch.Tensor
     positions: torch.Tensor | None  # None if every tie survives
@@ -39,8 +31,9 @@ def model(
     if lengths is None:
         return _select(problem, plan, keys, problem.n, 0, steps)
     spans = lengths
-    if isinstance(plan, Columns):  # a block lays out its work for the longest of its rows
-        spans = pad(lengths, (0, -len(lengths) % WARP)).view(-1, WARP).amax(1).repeat_interleave(WARP)
+    if isinstance(plan, Columns):  # A block lays out its work for the longest of its 32 rows.
+        by_block = pad(lengths, (0, -len(lengths) % WARP_THREADS)).view(-1, WARP_THREADS)
+        spans = by_block.amax(1).repeat_interleave(WARP_THREADS)
     return torch.cat(
         [
             _select(problem, plan, keys[row : row + 1, :length], int(spans[row]), row, steps)
@@ -52,24 +45,28 @@ def model(
 def _select(
     problem: Problem, plan: Plan, keys: torch.Tensor, span: int, first_row: int, steps: list[Step] | None
 ) -> torch.Tensor:
-    """The winners of rows of one length."""
+    """The winners of rows of one length. Their parts are laid out for `span` elements, which may be more."""
     size = part_length(span, parts_of(problem, plan))
-    candidates, found = [], []
+    candidates = []
+    found = []
     for part in range(parts_of(problem, plan)):
         first = min(part * size, span)
         stretch = keys[:, first : first + size]
         bounds = _bounds(problem, plan, stretch, min(size, span - first))
         survivors = _reaching(stretch, bounds)
         counts = survivors.sum(1, keepdim=True)
-        candidates.append(first + _rank(stretch, survivors | (counts < problem.k), problem.k))
+        bound_too_high = counts < problem.k  # Then the kernels read the part again, and every element takes part.
+        candidates.append(first + _rank(stretch, survivors | bound_too_high, problem.k))
         found.append((first, bounds, counts))
     indices = torch.cat(candidates, 1)
-    if len(candidates) > 1 and indices.numel():  # each part's ties are in index order, and so are the parts
+    if len(candidates) > 1 and indices.numel():
+        # The parts are in the order of their indices, and so are the ties within each. So a stable merge is enough.
         indices = indices.gather(1, stable_top(keys.gather(1, indices), min(problem.k, indices.shape[1])))
     indices = pad(indices, (0, problem.k - indices.shape[1]), value=-1)
 
-    for row in range(len(keys) if steps is not None else 0):
-        assert steps is not None
+    if steps is None:
+        return indices
+    for row in range(len(keys)):
         parts = []
         for first, bounds, counts in found:
             key = None if bounds is None else int(bounds.keys[row])
@@ -84,7 +81,7 @@ def _bounds(problem: Problem, plan: Plan, keys: torch.Tensor, span: int) -> _Bou
     match plan:
         case ShortRows():
             return _kth_group_best(problem, plan, keys) if plan.each > plan.slots_each else None
-        case Columns():
+        case Columns():  # the twin of certain_bound in columns.cu
             positions = torch.arange(keys.shape[1])[:: max(1, ceil_div(span, plan.slots))]
             return _kth(keys, positions.expand(len(keys), -1), problem.k)
         case LongRows():
@@ -94,37 +91,36 @@ def _bounds(problem: Problem, plan: Plan, keys: torch.Tensor, span: int) -> _Bou
 
 
 def _kth_group_best(problem: Problem, plan: ShortRows, keys: torch.Tensor) -> _Bounds:
+    """The twin of certain_bound in short_rows.cu."""
     worst = torch.iinfo(keys.dtype).min
     if problem.dtype.is_floating_point:
-        worst = int(
-            ordered_keys(
-                torch.tensor(-torch.inf if problem.largest else torch.nan, dtype=problem.dtype), problem.largest
-            )
-        )
+        worst_value = torch.tensor(-torch.inf if problem.largest else torch.nan, dtype=problem.dtype)
+        worst = int(ordered_keys(worst_value, problem.largest))
     padded = pad(keys, (0, plan.team * plan.each - keys.shape[1]), value=0)
     padded[:, keys.shape[1] :] = worst
-    by_lane = padded.view(len(keys), -1, plan.team, short_vector(problem, plan)).transpose(1, 2)
+    by_lane = padded.view(len(keys), -1, plan.team, short_load_width(problem, plan)).transpose(1, 2)
     bests = by_lane.reshape(len(keys), plan.team, -1, plan.slots_each).amax(2).flatten(1)
     return _Bounds(bests.topk(problem.k).values[:, -1:], None)
 
 
 def _guess(keys: torch.Tensor, threads: int, every: int, rank: int) -> _Bounds | None:
+    """The twin of Sample and bound_from_bests in topklab/bound.cuh."""
     length = keys.shape[1]
     if not every:
         return None
     thread = torch.arange(threads)
-    starts = (thread // RUN * every + every // 2) * RUN + thread % RUN
+    starts = (thread // SAMPLE_RUN * every + every // 2) * SAMPLE_RUN + thread % SAMPLE_RUN
     starts = starts[starts < length]
     if len(starts) < rank:
         return None
     positions = starts + torch.arange(0, length, threads * every)[:, None]
-    positions = torch.where(positions < length, positions, starts)  # a repeat changes no thread's best
-    best_turns = keys[:, positions].argmax(1)  # the first of equals
-    return _kth(keys, positions.gather(0, best_turns).sort().values, rank)
+    positions = torch.where(positions < length, positions, starts)  # Repeating a sample changes no thread's best.
+    best_samples = keys[:, positions].argmax(1)  # Of equal keys it takes the first, as the kernel does.
+    return _kth(keys, positions.gather(0, best_samples).sort().values, rank)
 
 
 def _kth(keys: torch.Tensor, positions: torch.Tensor, rank: int) -> _Bounds | None:
-    """The rank-th best of the elements at ascending positions."""
+    """The rank-th best of the elements at the given positions, which must be ascending. None if they are too few."""
     if positions.shape[1] < rank:
         return None
     position = positions.gather(1, stable_top(keys.gather(1, positions), rank)[:, -1:])
@@ -136,7 +132,8 @@ def _reaching(keys: torch.Tensor, bounds: _Bounds | None) -> torch.Tensor:
         return torch.ones_like(keys, dtype=torch.bool)
     if bounds.positions is None:
         return keys >= bounds.keys
-    return (keys > bounds.keys) | (keys == bounds.keys) & (torch.arange(keys.shape[1]) <= bounds.positions)
+    early_enough = torch.arange(keys.shape[1]) <= bounds.positions
+    return (keys > bounds.keys) | ((keys == bounds.keys) & early_enough)
 
 
 def _rank(keys: torch.Tensor, survivors: torch.Tensor, k: int) -> torch.Tensor:
@@ -147,6 +144,6 @@ def _rank(keys: torch.Tensor, survivors: torch.Tensor, k: int) -> torch.Tensor:
     counts = survivors.sum(1, keepdim=True)
     listed = torch.arange(int(counts.max())) < counts
     positions = torch.zeros(listed.shape, dtype=torch.int64).masked_scatter(listed, survivors.nonzero()[:, 1])
-    return positions.gather(
-        1, stable_top(keys.gather(1, positions).masked_fill(~listed, torch.iinfo(keys.dtype).min), k)
-    )
+    # Rows with fewer survivors are padded at the end with the lowest key, where they lose every tie.
+    survivor_keys = keys.gather(1, positions).masked_fill(~listed, torch.iinfo(keys.dtype).min)
+    return positions.gather(1, stable_top(survivor_keys, k))

@@ -1,197 +1,278 @@
-"""Which of the sieve's five kernel families takes a problem, and in what shape. Pure.
+"""The sieve's planner: which of its five families of kernel takes a problem, and in what shape. Pure.
 
-Constants were tuned on an H100, over fp32 and bf16 rows of 2^7 to 2^28 normal values.
+The rules are here, and their numbers, each with its reason, in policy.py. A function that returns None has found that
+its family cannot take the problem, or would be slow at it.
 """
 
-import functools
 import itertools
 from collections.abc import Iterator
 
 from topklab.core.device import Device
 from topklab.core.integers import ceil_div, clamp, next_power_of_two, previous_power_of_two
 from topklab.core.problem import Problem
-from topklab.kernels.sieve import large_k_plan
-from topklab.kernels.sieve.sampling import cheapest_guess
-from topklab.kernels.sieve.shapes import (
-    MOST_PART,
+from topklab.kernels.sieve import large_k_plan, policy
+from topklab.kernels.sieve.plan_types import Columns, LargeK, LongRows, Plan, ShortRows, Sieve
+from topklab.kernels.sieve.sampling import Guess, cheapest_guess
+from topklab.kernels.sieve.sizes import (
+    BLOCK_SIZES,
+    MAX_PART_LENGTH,
+    MAX_SHORT_INDEX_LENGTH,
+    RESIDENT_THREADS,
     SECTOR_BYTES,
-    WARP,
-    Columns,
-    LargeK,
-    LongRows,
-    Plan,
-    ShortRows,
-    Sieve,
+    WARP_THREADS,
     block_bytes,
     entry_bytes,
-    held_each,
-    most_capacity,
-    most_each,
+    held_items_per_thread,
+    max_capacity,
+    max_items_per_thread,
     part_length,
     shared_bytes,
 )
 
-RESIDENT_THREADS = 1024  # per SM, at the 64 registers that the kernels are held to
-BLOCK_SIZES = (32, 64, 128, 256, 512, 1024)
-
 
 def plan(problem: Problem, device: Device) -> Plan:
-    if large_k_plan.selects_sooner(problem, device):
-        return large_k_plan.plan(problem, device)
-    chosen = _columns(problem, device) or _short(problem, device) or _held(problem, device) or _long(problem, device)
-    return chosen or large_k_plan.plan(problem, device)
+    """The first family that takes the problem. LargeK takes any."""
+    if not large_k_plan.one_block_select_is_quickest(problem, device):
+        for family in (_columns, _short_rows, _held_rows, _long_rows):
+            chosen = family(problem, device)
+            if chosen is not None:
+                return chosen
+    return large_k_plan.plan(problem, device)
 
 
 def candidates(problem: Problem, device: Device) -> Iterator[Plan]:
-    """Neighbours of the plan, for the autotuner. Some may break the kernels' limits."""
-    match chosen := plan(problem, device):
+    """Plans near the chosen one, for the autotuner to time. Some may break the kernels' limits."""
+    match plan(problem, device):
         case ShortRows(team, each, slots_each):
-            for other in (team // 2, team * 2):
-                if other:
-                    yield ShortRows(other, team * each // other, max(1, team * slots_each // other))
+            for other_team in (team // 2, team * 2):
+                if other_team > 0:
+                    yield ShortRows(other_team, team * each // other_team, max(1, team * slots_each // other_team))
         case LongRows(sieve, parts, merge):
+            block_sizes = (sieve.threads // 2, sieve.threads, sieve.threads * 2)
             clusters = {max(1, sieve.cluster // 2), sieve.cluster, min(sieve.cluster * 2, device.largest_cluster)}
-            for shape in itertools.product((sieve.threads // 2, sieve.threads, sieve.threads * 2), clusters):
-                if other_sieve := sieve_of(problem, device, part_length(problem.n, parts), *shape):
+            for threads, cluster in itertools.product(block_sizes, clusters):
+                if other_sieve := _sieve_of_size(problem, device, part_length(problem.n, parts), threads, cluster):
                     yield LongRows(other_sieve, parts, merge)
-                if held := held_by(problem, *shape):
+                if held := _held_by(problem, threads, cluster):
                     yield held
         case LargeK():
             yield from large_k_plan.candidates(problem, device)
-            yield from filter(None, [_long(problem, device)])
-        case Columns():
-            yield from (Columns(warps, chosen.parts, chosen.merge) for warps in (chosen.warps // 2, chosen.warps * 2))
+            if long_rows := _long_rows(problem, device):
+                yield long_rows
+        case Columns(warps, parts, merge):
+            yield Columns(warps // 2, parts, merge)
+            yield Columns(warps * 2, parts, merge)
 
 
-def _short(problem: Problem, device: Device) -> ShortRows | None:
-    span = max(8, next_power_of_two(problem.n))
-    slots = clamp(next_power_of_two(2 * problem.k), 8, span)
-    team = max(1, span // most_each(problem), slots // (most_each(problem) // 4))
-    if team > WARP:
+def _short_rows(problem: Problem, device: Device) -> ShortRows | None:
+    span = max(policy.Short.MIN_SPAN, next_power_of_two(problem.n))  # the elements that a team has room for
+    slots = clamp(next_power_of_two(policy.Short.SLOTS_PER_WINNER * problem.k), policy.Short.MIN_SPAN, span)
+    max_items = max_items_per_thread(problem)
+    max_slots = max_items // policy.Short.ITEMS_PER_SLOT
+
+    # Small teams shuffle least, so start from the smallest that can hold the row and the slots.
+    team = max(1, span // max_items, slots // max_slots)
+    if team > WARP_THREADS:
         return None
     if problem.strides.axis == 1:
-        # Small teams shuffle least. But a team that can halve its registers without adding slots gains more from
-        # occupancy, and while SMs stand idle, the largest team ends soonest.
-        if slots == 2 * team < WARP or problem.rows * team < device.sms * 128:
-            team = clamp(span // 8, team, 2 * team if problem.rows * team >= device.sms * 128 else WARP)
-        team = max(team, min(4, span // 8))  # four lanes fill a sector
-    return ShortRows(team, span // team, max(1, slots // team))
+        largest_useful = span // policy.Short.MIN_ITEMS_PER_THREAD
+        if problem.rows * team < device.sms * policy.Short.BUSY_THREADS_PER_SM:
+            team = clamp(largest_useful, team, WARP_THREADS)
+        elif slots == 2 * team < WARP_THREADS:
+            # Twice the team needs half the registers and no more slots, so it gains from occupancy.
+            team = clamp(largest_useful, team, 2 * team)
+        team = max(team, min(policy.Short.MIN_TEAM, largest_useful))
+    return ShortRows(team, each=span // team, slots_each=max(1, slots // team))
 
 
 def _columns(problem: Problem, device: Device) -> Columns | None:
-    if problem.strides.axis == 1 or problem.strides.inner != 1 or problem.inner < 8:
+    if problem.strides.axis == 1 or problem.strides.inner != 1 or problem.inner < policy.Column.MIN_NEIGHBOURS:
         return None
-    lists = Columns(warps=8 if problem.k <= 16 else 16 if problem.k <= 32 else 32)
-    if problem.k > (128 if entry_bytes(problem) == 8 else 32) or shared_bytes(problem, lists) > device.shared_per_block:
+    warps = next((warps for max_k, warps in policy.Column.WARPS_UP_TO_K if problem.k <= max_k), None)
+    if warps is None or (entry_bytes(problem) == 16 and problem.k > policy.Column.MAX_K_FOR_WIDE_ENTRIES):
         return None
-    # A block sorts 32 lists at least twice, which only pays on long rows and an input too large to read strided.
-    if not 4 * lists.slots <= problem.n <= 1 << 31 or problem.rows * problem.n < lists.slots << 16:
+    whole = Columns(warps)
+    if shared_bytes(problem, whole) > device.shared_per_block or problem.n > MAX_SHORT_INDEX_LENGTH:
         return None
-    wanted = device.sms * RESIDENT_THREADS // (lists.warps * WARP * ceil_div(problem.rows, WARP))
-    parts = _affordable_parts(problem, min(wanted, problem.n // (8 * lists.slots)))
+    if problem.n < policy.Column.MIN_ROW_LISTS * whole.slots:
+        return None
+    if problem.rows * problem.n < policy.Column.MIN_INPUT_LISTS * whole.slots:
+        return None
+
+    threads_per_part = warps * WARP_THREADS * ceil_div(problem.rows, WARP_THREADS)
+    parts_to_fill = device.sms * RESIDENT_THREADS // threads_per_part
+    parts = _affordable_parts(problem, min(parts_to_fill, problem.n // (policy.Column.MIN_PART_LISTS * whole.slots)))
+    if parts == 1:
+        return whole
     merge = _merge(problem, device, parts)
-    return Columns(lists.warps, parts, merge) if merge or parts == 1 else None
+    return Columns(warps, parts, merge) if merge else None
 
 
-def _held(problem: Problem, device: Device) -> LongRows | None:
-    """Every thread pays for two rankings, and every block adds k survivors: so as few of both as hold the row."""
-    needed = next_power_of_two(ceil_div(problem.n, most_each(problem)))
-    least = max(min(needed, 256), 128, next_power_of_two(4 * problem.k))
-    threads = max(least, needed // min(8, device.largest_cluster))
-    if threads > 512 and problem.rows <= 4:  # a GPC takes only one of the largest clusters
-        threads = max(least, 512, needed // device.largest_cluster)
-    # Beyond that, or once SMs run several blocks, sampling and streaming cost less.
-    if threads > 512 or problem.rows * max(needed, threads) > device.sms * 256:
+def _held_rows(problem: Problem, device: Device) -> LongRows | None:
+    row_threads = next_power_of_two(ceil_div(problem.n, max_items_per_thread(problem)))  # that hold one row
+    min_threads = max(
+        clamp(row_threads, policy.Held.MIN_THREADS, policy.Held.THREADS_BEFORE_CLUSTER),
+        next_power_of_two(policy.Held.THREADS_PER_WINNER * problem.k),
+    )
+    threads = max(min_threads, row_threads // min(policy.PORTABLE_CLUSTER, device.largest_cluster))
+    if threads > policy.Held.MAX_THREADS and problem.rows <= policy.Held.MAX_ROWS_FOR_LARGEST_CLUSTER:
+        threads = max(min_threads, policy.Held.MAX_THREADS, row_threads // device.largest_cluster)
+    if threads > policy.Held.MAX_THREADS:
         return None
-    return held_by(problem, threads, ceil_div(needed, threads))
+    if problem.rows * max(row_threads, threads) > device.sms * policy.Held.MAX_THREADS_PER_SM:
+        return None
+    return _held_by(problem, threads, cluster=ceil_div(row_threads, threads))
 
 
-def held_by(problem: Problem, threads: int, cluster: int) -> LongRows | None:
-    # Up to k = threads / 2, a block leaves about 1.4 k survivors; more where neighbours are alike.
-    capacity = min(most_capacity(problem, threads), max(4 * problem.k * cluster, 2 * threads))
-    held = LongRows(Sieve(threads, capacity, 1, problem.k, cluster))
-    return held if held_each(problem, held) and 2 * problem.k <= min(threads, capacity // cluster) else None
+def _held_by(problem: Problem, threads: int, cluster: int) -> LongRows | None:
+    """The plan in which a cluster of this shape holds the row, if it can."""
+    wanted = max(policy.Held.CAPACITY_PER_WINNER * problem.k * cluster, policy.Held.CAPACITY_PER_THREAD * threads)
+    capacity = min(wanted, max_capacity(problem, threads))
+    if threads < policy.Held.MIN_THREADS_PER_WINNER * problem.k:
+        return None
+    if capacity // cluster < policy.Held.MIN_CAPACITY_PER_WINNER * problem.k:
+        return None
+    held = LongRows(Sieve(threads, capacity, sample_every=1, sample_rank=problem.k, cluster=cluster))
+    return held if held_items_per_thread(problem, held) else None
 
 
-def _long(problem: Problem, device: Device) -> LongRows | None:
+def _long_rows(problem: Problem, device: Device) -> LongRows | None:
+    """One block or cluster for each row, unless parts and a merge would end sooner."""
+    # What reading a row fetches. A strided element costs its whole stride, up to a sector.
     row_bytes = problem.n * min(problem.dtype.itemsize * max(problem.strides.axis, 1), SECTOR_BYTES)
-    whole = _spread(problem, device, problem.n, row_bytes) if problem.n <= MOST_PART else None
-    # 40% of the SMs can use all the bandwidth, but strided rows keep them all busy with sectors. A second launch
-    # costs as much as one SM's reading 256 KiB.
-    enough = device.sms * (0.4 if problem.strides.axis == 1 else 0.8)
-    if whole and (evened := _evened_out(problem, device, whole)):
-        return evened
-    if whole and row_bytes / whole.cluster < problem.rows * row_bytes / enough + (256 << 10):
-        return LongRows(whole)
-    parts = _affordable_parts(problem, max(min(device.sms // problem.rows, row_bytes >> 17), problem.n >> 22))
-    sieve = _sieve(problem, device, part_length(problem.n, parts), 1024, 1)
-    merge = _merge(problem, device, parts)
-    if sieve and merge:
-        return LongRows(sieve, parts, merge)
+    whole = _sieve_for_each_row(problem, device, problem.n, row_bytes) if problem.n <= MAX_PART_LENGTH else None
+    if whole:
+        if in_two_waves := _in_two_waves(problem, device, whole):
+            return in_two_waves
+        # Both costs are times, measured in the bytes that one SM reads meanwhile.
+        share = policy.Parts.SATURATING_SMS if problem.strides.axis == 1 else policy.Parts.SATURATING_SMS_IF_STRIDED
+        cost_in_parts = problem.rows * row_bytes / (device.sms * share) + policy.Parts.LAUNCH_COST_BYTES
+        if row_bytes / whole.cluster < cost_in_parts:
+            return LongRows(whole)
+
+    parts_to_fill = min(device.sms // problem.rows, row_bytes // policy.Parts.MIN_BYTES)
+    wanted_parts = max(parts_to_fill, problem.n // policy.Parts.LONG_PART)
+    if in_parts := _in_parts(problem, device, wanted_parts, policy.Parts.THREADS):
+        return in_parts
     return LongRows(whole) if whole else None
 
 
-def _evened_out(problem: Problem, device: Device, whole: Sieve) -> LongRows | None:
-    """Long rows that fill most of the GPU once end at different times. Two waves of parts end together."""
-    filled = problem.rows * whole.threads / (device.sms * RESIDENT_THREADS)
-    if whole.cluster > 1 or not 0.6 < filled < 0.9 or problem.n * problem.dtype.itemsize < 3 << 20 or problem.k > 128:
+def _in_two_waves(problem: Problem, device: Device, whole: Sieve) -> LongRows | None:
+    """Parts for rows that, as they are, would fill most of the GPU once: see policy.Waves."""
+    fill = problem.rows * whole.threads / (device.sms * RESIDENT_THREADS)
+    if whole.cluster > 1 or not policy.Waves.MIN_FILL < fill < policy.Waves.MAX_FILL:
         return None
-    parts = _affordable_parts(problem, max(5, 4 * device.sms // problem.rows))
-    sieve, merge = _sieve(problem, device, part_length(problem.n, parts), 512, 1), _merge(problem, device, parts)
+    if problem.n * problem.dtype.itemsize < policy.Waves.MIN_ROW_BYTES or problem.k > policy.SMALL_K:
+        return None
+    wanted_parts = max(policy.Waves.MIN_PARTS, policy.Waves.BLOCKS_PER_SM * device.sms // problem.rows)
+    return _in_parts(problem, device, wanted_parts, policy.Waves.THREADS)
+
+
+def _in_parts(problem: Problem, device: Device, wanted_parts: int, wanted_threads: int) -> LongRows | None:
+    parts = _affordable_parts(problem, wanted_parts)
+    sieve = _sieve_near_size(problem, device, part_length(problem.n, parts), wanted_threads, cluster=1)
+    merge = _merge(problem, device, parts)
     return LongRows(sieve, parts, merge) if sieve and merge else None
 
 
 def _affordable_parts(problem: Problem, wanted: int) -> int:
-    """Candidates may take 4% of the input plus 1 MiB."""
-    most = (problem.input_bytes // 25 + (1 << 20)) // (problem.rows * problem.k * entry_bytes(problem))
-    return max(min(wanted, most), ceil_div(problem.n, MOST_PART))
+    """As many of the wanted parts as the scratch memory has room for, but enough that none is too long."""
+    scratch_bytes = problem.input_bytes // policy.Scratch.INPUT_DIVISOR + policy.Scratch.CANDIDATE_BYTES
+    affordable = scratch_bytes // (problem.rows * problem.k * entry_bytes(problem))
+    return max(min(wanted, affordable), ceil_div(problem.n, MAX_PART_LENGTH))
 
 
 def _merge(problem: Problem, device: Device, parts: int) -> Sieve | None:
-    length = parts * problem.k
-    return _spread(problem, device, length, length * entry_bytes(problem)) if parts > 1 else None
-
-
-def _spread(problem: Problem, device: Device, length: int, size: int) -> Sieve | None:
-    """Give each row of `size` bytes as many threads as keep the GPU full, while each still has a few loads to do."""
-    cluster = 1
-    if device.has_clusters:  # a cluster lies within one GPC, so larger ones leave some SMs unused
-        cluster = previous_power_of_two(min(8, device.largest_cluster, device.sms // problem.rows, size // (12 << 10)))
-        cluster //= 2 if cluster > 2 and problem.rows * cluster > 0.85 * device.sms else 1
-    # Every thread pays for both rankings, so 1024 of them need a long share to be worth it.
-    to_fill = previous_power_of_two(device.sms * RESIDENT_THREADS // (problem.rows * cluster))
-    share = max(size // 64 // cluster, length // 32 // cluster, min(length, 2 * problem.k))
-    alone = min(to_fill, next_power_of_two(share), 1024 if size // cluster > 128 << 10 else 512)
-    # Among many rows, a block should have at least four tiles per warp, and few survivors per thread.
-    crowded = max(min(previous_power_of_two(size // 256), 256), min(previous_power_of_two(size // 256), problem.k, 512))
-    return _sieve(problem, device, length, max(WARP, previous_power_of_two(crowded), alone), cluster)
-
-
-def _sieve(problem: Problem, device: Device, length: int, wanted_threads: int, cluster: int) -> Sieve | None:
-    """The block nearest to the wanted size that can hold the survivors, larger ones first."""
-    sizes = sorted(BLOCK_SIZES, key=lambda threads: (threads < wanted_threads, abs(threads - wanted_threads)))
-    return next(filter(None, (sieve_of(problem, device, length, threads, cluster) for threads in sizes)), None)
-
-
-def sieve_of(problem: Problem, device: Device, length: int, threads: int, cluster: int) -> Sieve | None:
-    room = (device.shared_per_block - block_bytes(problem, threads, 0)) // entry_bytes(problem)
-    most = min(most_capacity(problem, threads), room)
-    if most < max(threads, problem.k):
+    """The launch that selects among the parts' candidates."""
+    if parts == 1:
         return None
-    everything = Sieve(threads, max(length, problem.k), 0, 0) if length <= most else None
-    if everything and length <= max(3 * problem.k, 2 * threads):
-        return everything
-    # A cluster shares the read but not the ranking, so its survivors cost more.
-    guess_within = functools.partial(
-        cheapest_guess, length, problem.k, threads, most_samples=length / 3, survivor_cost=4 if cluster == 1 else 16
+    length = parts * problem.k
+    return _sieve_for_each_row(problem, device, length, length * entry_bytes(problem))
+
+
+def _sieve_for_each_row(problem: Problem, device: Device, length: int, row_bytes: int) -> Sieve | None:
+    """A block or cluster for each row, where a row is `length` elements or candidates that take `row_bytes` to read."""
+    cluster = _cluster_size(problem, device, row_bytes)
+    threads = max(
+        WARP_THREADS,
+        _threads_among_few_rows(problem, device, length, row_bytes, cluster),
+        _threads_among_many_rows(problem, row_bytes),
     )
-    # Loads in flight need lines of the L1 cache. A small k has the choice, and leaves it 64 KiB of an SM's memory.
-    spared = (device.shared_per_sm - (64 << 10)) * threads // RESIDENT_THREADS - block_bytes(problem, threads, 0) - 1024
-    guess = (
-        problem.k <= 128 and threads >= 512 and guess_within(min(most, spared // entry_bytes(problem)))
-    ) or guess_within(most)
+    return _sieve_near_size(problem, device, length, threads, cluster)
+
+
+def _cluster_size(problem: Problem, device: Device, row_bytes: int) -> int:
+    if not device.has_clusters:
+        return 1
+    worth_a_block = row_bytes // policy.Block.MIN_CLUSTER_BYTES_PER_BLOCK
+    largest = min(policy.PORTABLE_CLUSTER, device.largest_cluster)
+    cluster = previous_power_of_two(min(largest, device.sms // problem.rows, worth_a_block))
+    too_full = problem.rows * cluster > policy.Block.MAX_CLUSTER_FILL * device.sms
+    return cluster // 2 if too_full and cluster > policy.Block.MAX_UNHALVED_CLUSTER else cluster
+
+
+def _threads_among_few_rows(problem: Problem, device: Device, length: int, row_bytes: int, cluster: int) -> int:
+    """As many as fill the GPU, while each has enough to do. With many rows, that is very few."""
+    to_fill = previous_power_of_two(device.sms * RESIDENT_THREADS // (problem.rows * cluster))
+    with_work = max(
+        row_bytes // policy.Block.MIN_BYTES_PER_THREAD // cluster,
+        length // policy.Block.MIN_ELEMENTS_PER_THREAD // cluster,
+        min(length, policy.Block.THREADS_PER_WINNER * problem.k),
+    )
+    has_long_share = row_bytes // cluster > policy.Block.LONG_SHARE_BYTES
+    max_threads = policy.Block.MAX_THREADS_FOR_LONG_SHARE if has_long_share else policy.Block.MAX_THREADS
+    return min(to_fill, next_power_of_two(with_work), max_threads)
+
+
+def _threads_among_many_rows(problem: Problem, row_bytes: int) -> int:
+    """What a block should have even if the GPU is full without it."""
+    wanted = clamp(problem.k, policy.Block.THREADS_AMONG_MANY, policy.Block.MAX_THREADS)
+    return previous_power_of_two(min(wanted, row_bytes // policy.Block.BYTES_PER_THREAD_AMONG_MANY))
+
+
+def _sieve_near_size(problem: Problem, device: Device, length: int, wanted_threads: int, cluster: int) -> Sieve | None:
+    """The first block that can hold the survivors: of the wanted size, else a larger one, else a smaller one."""
+    larger = [threads for threads in BLOCK_SIZES if threads >= wanted_threads]
+    smaller = [threads for threads in reversed(BLOCK_SIZES) if threads < wanted_threads]
+    for threads in larger + smaller:
+        if sieve := _sieve_of_size(problem, device, length, threads, cluster):
+            return sieve
+    return None
+
+
+def _sieve_of_size(problem: Problem, device: Device, length: int, threads: int, cluster: int) -> Sieve | None:
+    """The sample and the buffer with which blocks of this size select from `length` elements, if they can."""
+    fits_in_memory = (device.shared_per_block - block_bytes(problem, threads, 0)) // entry_bytes(problem)
+    largest = min(max_capacity(problem, threads), fits_in_memory)  # capacity
+    if largest < max(threads, problem.k):
+        return None
+
+    unfiltered = None
+    if length <= largest:
+        unfiltered = Sieve(threads, capacity=max(length, problem.k), sample_every=0, sample_rank=0)
+        short = max(policy.Buffer.UNFILTERED_PER_WINNER * problem.k, policy.Buffer.UNFILTERED_PER_THREAD * threads)
+        if length <= short:
+            return unfiltered
+
+    guess = _guess(problem, device, length, threads, cluster, largest)
     if guess is None:
-        return everything
-    # Room beyond the guess's needs helps on lumpy data, but all shared memory is taken from the L1 cache.
-    capacity = min(most, max(guess.capacity, (40 if threads >= 512 else 32) * threads // entry_bytes(problem)))
+        return unfiltered
+    if threads >= policy.Buffer.LARGE_BLOCK:
+        min_bytes = threads * policy.Buffer.MIN_BYTES_PER_THREAD_IN_LARGE_BLOCK
+    else:
+        min_bytes = threads * policy.Buffer.MIN_BYTES_PER_THREAD
+    capacity = min(largest, max(guess.capacity, min_bytes // entry_bytes(problem)))
     return Sieve(threads, capacity, guess.every, guess.rank, cluster)
+
+
+def _guess(problem: Problem, device: Device, length: int, threads: int, cluster: int, capacity: int) -> Guess | None:
+    """The cheapest guess whose survivors fit the capacity. If it can, it also leaves the L1 cache its share."""
+    max_samples = length / policy.Buffer.MIN_SAMPLE_EVERY
+    survivor_cost = policy.Buffer.SURVIVOR_COST if cluster == 1 else policy.Buffer.SURVIVOR_COST_IN_CLUSTER
+    if problem.k <= policy.SMALL_K and threads >= policy.Buffer.LARGE_BLOCK:
+        share_of_sm = (device.shared_per_sm - policy.Buffer.L1_BYTES) * threads // RESIDENT_THREADS
+        for_entries = share_of_sm - block_bytes(problem, threads, 0) - policy.Buffer.RESERVED_BYTES_PER_BLOCK
+        small_capacity = min(capacity, for_entries // entry_bytes(problem))
+        if guess := cheapest_guess(length, problem.k, threads, small_capacity, max_samples, survivor_cost):
+            return guess
+    return cheapest_guess(length, problem.k, threads, capacity, max_samples, survivor_cost)

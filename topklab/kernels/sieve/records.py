@@ -16,7 +16,10 @@ class Bound(Step):
 
 @dataclass(frozen=True)
 class BlockBounds(Step):
-    """Each block of a cluster that holds a row bounds its own share. The row is one part, with the lowest as Bound."""
+    """The bounds of the blocks of a cluster that holds a row in registers, each for its own share of the row.
+
+    Such a row counts as one part, and its `Bound` is the lowest of these.
+    """
 
     keys: tuple[int | None, ...]
     indices: tuple[int | None, ...]
@@ -25,7 +28,7 @@ class BlockBounds(Step):
 @dataclass(frozen=True)
 class Survivors(Step):
     part: int
-    count: int  # elements that reach the bound, or their block's
+    count: int  # elements that reach the bound; with BlockBounds, each its own block's
     reread: bool  # whether the bound failed: they are fewer than k, or more than the buffer holds
 
 

@@ -1,51 +1,80 @@
-"""How large a sample to take, and which of its entries to use as the bound. The device side is topklab/bound.cuh."""
+"""How large a sample to take, and which of its entries to use as the guess. The device side is topklab/bound.cuh.
+
+One element in `every` is sampled, each thread keeps the best of its samples, and the guess is the `rank`-th best of
+those. The guess is too high if `rank` or more threads have sampled a winner, since fewer than k elements may then reach
+it. So `rank` is set safely above the number of threads that are likely to have one. That in turn says how many elements
+are likely to survive, and so how large their buffer must be.
+"""
 
 import math
 from typing import NamedTuple
 
 from topklab.core.integers import clamp
 
-RUN = 16  # neighbours that are sampled together
-MOST_STEP = 1 << 26  # between a thread's samples, so that its positions fit in 32 bits
-_SIGMAS = 4.2  # on shuffled data, a guess fails in about one row in 50,000
+SAMPLE_RUN = 16  # neighbours that are sampled together, as in topklab/bound.cuh
+MAX_SAMPLE_STEP = 1 << 26  # between a thread's samples, so that its positions fit in 32 bits
+
+# The margins of the rank and of the capacity. On shuffled data, a guess fails in about one row in 50,000. The fixed
+# terms matter where the counts are small, and their tails are longer than those of a normal distribution.
+_STANDARD_DEVIATIONS = 4.2
+_EXTRA_RANKS = 3
+_EXTRA_SAMPLED_SURVIVORS = 6
+
+_MAX_RANK_SHARE = 0.7  # of the threads. Nearer to all of them, the number of survivors grows and scatters steeply.
+_SEARCH_STEP_DIVISOR = 6  # Each `every` that is tried is about a sixth above the one before.
 
 
 class Guess(NamedTuple):
     every: int  # one run in this many is sampled
     rank: int  # the bound is the rank-th best of the threads' bests
-    survivors: float  # expected
-    capacity: int  # what they very seldom exceed
+    survivors: float  # how many are expected
+    capacity: int  # a number that they very seldom exceed
 
 
 def guess_for(k: int, threads: int, every: int) -> Guess | None:
-    """The lowest safe rank; None if the sample holds so many winners that most threads would see one."""
-    winners = k / every  # in the sample
-    hit = -math.expm1(-winners / threads)  # the chance that a thread sees one
-    shuffled = threads * hit + _SIGMAS * math.sqrt(threads * hit * (1 - hit)) + 3
-    in_order = winners + RUN + 1  # a sorted row's winners meet in no thread, but come in whole runs
-    rank = min(k, math.ceil(max(shuffled, in_order)))
-    if rank > 0.7 * threads:
+    """The guess with the lowest safe rank. None if the sample holds so many winners that most threads would see one."""
+    sampled_winners = k / every
+    # On a shuffled row, the threads that see a winner are binomially distributed.
+    chance = -math.expm1(-sampled_winners / threads)
+    deviation = math.sqrt(threads * chance * (1 - chance))
+    rank_if_shuffled = threads * chance + _STANDARD_DEVIATIONS * deviation + _EXTRA_RANKS
+    # On a sorted row, each sampled winner goes to another thread, and the sample may hold one more run of them.
+    rank_if_sorted = sampled_winners + SAMPLE_RUN + 1
+    rank = min(k, math.ceil(max(rank_if_shuffled, rank_if_sorted)))  # a rank of k is certain, so no more is needed
+    if rank > _MAX_RANK_SHARE * threads:
         return None
-    sampled = -threads * math.log1p(-rank / threads)  # elements in the sample that reach the bound
-    most = max(sampled + _SIGMAS * math.sqrt(threads * rank / (threads - rank)) + 6, rank + RUN)
-    return Guess(every, rank, sampled * every, math.ceil(most * every))
+
+    # More than `rank` sampled elements reach the bound, because a thread's best hides its other samples.
+    sampled_survivors = -threads * math.log1p(-rank / threads)
+    deviation = math.sqrt(threads * rank / (threads - rank))
+    most_if_shuffled = sampled_survivors + _STANDARD_DEVIATIONS * deviation + _EXTRA_SAMPLED_SURVIVORS
+    most_if_sorted = rank + SAMPLE_RUN
+    capacity = math.ceil(max(most_if_shuffled, most_if_sorted) * every)
+    return Guess(every, rank, sampled_survivors * every, capacity)
 
 
-def cheapest_guess(
-    n: int, k: int, threads: int, capacity: int, most_samples: float, survivor_cost: int
-) -> Guess | None:
-    """The least work in sampling plus ranking, among the guesses whose survivors fit `capacity`.
+def cheapest_guess(n: int, k: int, threads: int, capacity: int, max_samples: float, survivor_cost: int) -> Guess | None:
+    """Of the guesses whose survivors fit `capacity`, the one with the least work in sampling plus ranking.
 
-    Keeping and ranking a survivor counts as much as sampling `survivor_cost` elements.
+    Keeping and ranking a survivor counts as much as sampling `survivor_cost` elements. A sparser sample is cheaper but
+    leaves more survivors, so the search thins the sample until the total starts to rise.
     """
-    best, least = None, math.inf
-    every = math.ceil(n / most_samples) | 1
-    while every * RUN <= capacity and every * threads <= clamp(n, threads, MOST_STEP):
+    best = None
+    best_cost = math.inf
+    every = _odd(math.ceil(n / max_samples))
+    # A sampled run stands for `every` runs, which must fit in the buffer. And every thread needs a sample.
+    while every * SAMPLE_RUN <= capacity and every * threads <= clamp(n, threads, MAX_SAMPLE_STEP):
         guess = guess_for(k, threads, every)
         if guess and guess.capacity <= capacity:
             cost = n / every + survivor_cost * guess.survivors
-            if cost >= least:
+            if cost >= best_cost:
                 break
-            best, least = guess, cost
-        every = (every + 1 + every // 6) | 1
+            best = guess
+            best_cost = cost
+        every = _odd(every + 1 + every // _SEARCH_STEP_DIVISOR)
     return best
+
+
+def _odd(every: int) -> int:
+    """Round up to an odd number, so that a pattern whose period is a power of two cannot stay out of the sample."""
+    return every | 1

@@ -14,9 +14,9 @@
 #include "topklab/warp.cuh"
 
 constexpr int THREADS = 128;
-constexpr int TEAM = PLAN_TEAM;                    // lanes per row
-constexpr int ITEMS_PER_THREAD = PLAN_EACH;        // elements that a lane holds
-constexpr int SLOTS_PER_THREAD = PLAN_SLOTS_EACH;  // entries that a lane holds in the sort
+constexpr int TEAM = PLAN_TEAM;                          // lanes per row
+constexpr int ITEMS_PER_THREAD = PLAN_ITEMS_PER_THREAD;  // elements that a lane holds
+constexpr int SLOTS_PER_THREAD = PLAN_SLOTS_PER_THREAD;  // entries that a lane holds in the sort
 constexpr int WIDTH = PLAN_WIDTH;  // elements per load; rows are aligned to it, and a multiple of it long
 constexpr bool FULL = PLAN_FULL;   // rows are exactly TEAM * ITEMS_PER_THREAD long
 constexpr int SLOTS = TEAM * SLOTS_PER_THREAD;

@@ -5,7 +5,7 @@ from pathlib import Path
 from topklab.core.keys import dtype_name
 from topklab.core.problem import Problem
 from topklab.kernels.layout import TENSORS, layout_of
-from topklab.kernels.sieve.shapes import entry_bytes
+from topklab.kernels.sieve.sizes import entry_bytes
 from topklab.runtime.nvrtc import CudaSource
 from topklab.runtime.parameters import Parameter
 from topklab.runtime.program import Kernel

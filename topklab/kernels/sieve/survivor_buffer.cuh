@@ -11,7 +11,7 @@ constexpr bool MERGES = PLAN_MERGES;  // the kernel reads the candidates that a 
 using Segment = Conditional<MERGES, EntrySegment<Entry>, RowSegment>;
 using Ranker = BlockRanker<Entry, THREADS>;
 
-// The host's shared_bytes must be at least the size of this, with `entries` shortened to the plan's capacity.
+// shared_bytes in sizes.py must be at least the size of this, with `entries` shortened to the plan's capacity.
 struct SurvivorBuffer {
   Ranker ranker;
   union {  // filtering and ranking never overlap

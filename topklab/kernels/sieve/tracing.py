@@ -9,14 +9,17 @@ from topklab.core.problem import Problem, by_row
 from topklab.core.trace import Step
 from topklab.kernels.layout import Tensors
 from topklab.kernels.sieve.launch import program
+from topklab.kernels.sieve.plan_types import Columns, LargeK, LongRows, Plan
 from topklab.kernels.sieve.records import BlockBounds, Bound, Ranking, Survivors
-from topklab.kernels.sieve.shapes import Columns, LargeK, LongRows, Plan, held_each
+from topklab.kernels.sieve.sizes import held_items_per_thread
 
-_NO_KEY = -2  # as TraceRecord in common.cuh, where -1 stands for all ties
+# TraceRecord in common.cuh is three 64-bit words. Its index is negative if the bound has none.
+_RECORD_WORDS = 3
+_NO_KEY = -2  # the index if there is no bound at all
 
 
 class Found(NamedTuple):
-    """A part's bound, as in the record, and how many elements reach it."""
+    """A part's bound, as in the record `Bound`, and how many elements reach it."""
 
     key: int | None
     position: int | None
@@ -25,19 +28,21 @@ class Found(NamedTuple):
 
 def parts_of(problem: Problem, plan: Plan) -> int:
     """How many bounds a row has."""
-    if isinstance(plan, LongRows) and held_each(problem, plan):
+    if isinstance(plan, LongRows) and held_items_per_thread(problem, plan):
         return plan.sieve.cluster
     return plan.parts if isinstance(plan, LongRows | Columns) else 1
 
 
 def part_steps(problem: Problem, plan: Plan, row: int, parts: list[Found]) -> list[Step]:
+    """The records of one row's parts."""
     steps: list[Step] = []
-    if held_each(problem, plan) and len(parts) > 1:
+    if held_items_per_thread(problem, plan) and len(parts) > 1:
         keys, positions, counts = zip(*parts, strict=True)
         steps.append(BlockBounds(row, keys, positions))
-        lowest = min(parts, key=lambda found: (found.key is not None, found.key or 0, -(found.position or 0)))
+        lowest = min(parts, key=_height_of_bound)
         parts = [lowest._replace(survivors=sum(counts))]
     for part, (key, position, count) in enumerate(parts):
+        # A bound without a position is that of ShortRows, which is certain.
         reread = key is not None and position is not None and count < problem.k
         if isinstance(plan, LongRows):
             reread |= count > plan.sieve.capacity
@@ -47,21 +52,32 @@ def part_steps(problem: Problem, plan: Plan, row: int, parts: list[Found]) -> li
     return steps
 
 
+def _height_of_bound(found: Found) -> tuple[bool, int, int]:
+    """Orders bounds as their entries are ordered, with no bound as the lowest."""
+    return found.key is not None, found.key or 0, -(found.position or 0)
+
+
+def _found_in(record: list[int], dtype: torch.dtype) -> Found:
+    key, index, survivors = record
+    if index == _NO_KEY:
+        return Found(None, None, survivors)
+    unsigned_key = key % 2**64  # torch read it as an int64
+    return Found(signed_key(unsigned_key, dtype), index if index >= 0 else None, survivors)
+
+
 def ranking_step(problem: Problem, row: int, indices: list[int]) -> Ranking:
     winners = [index for index in indices if index >= 0]
     return Ranking(row, tuple(winners if problem.sorted else sorted(winners)))
 
 
 def trace(problem: Problem, plan: Plan, tensors: Tensors) -> list[Step]:
-    records = torch.zeros(problem.rows, parts_of(problem, plan), 3, dtype=torch.int64, device=tensors.x.device)
+    shape = (problem.rows, parts_of(problem, plan), _RECORD_WORDS)
+    records = torch.zeros(shape, dtype=torch.int64, device=tensors.x.device)
     program(problem, plan, True).run(*tensors, records)
     indices = by_row(tensors.indices, problem, problem.k, problem.out_strides)
     steps: list[Step] = []
     for row, (parts, winners) in enumerate(zip(records.tolist(), indices.flatten(0, 1).tolist(), strict=True)):
-        found = [
-            Found(None if at == _NO_KEY else signed_key(key % 2**64, problem.dtype), None if at < 0 else at, count)
-            for key, at, count in parts
-        ]
+        found = [_found_in(record, problem.dtype) for record in parts]
         steps += part_steps(problem, plan, row, found)
         steps.append(ranking_step(problem, row, winners))
     return steps

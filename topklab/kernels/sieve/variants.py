@@ -1,10 +1,10 @@
 """The sieve's entry in the registry."""
 
 from topklab.kernels.sieve.launch import program
-from topklab.kernels.sieve.limits import validate
 from topklab.kernels.sieve.model import model
 from topklab.kernels.sieve.plan import candidates, plan
 from topklab.kernels.sieve.tracing import trace
+from topklab.kernels.sieve.validation import validate
 from topklab.kernels.variant import Variant
 
 SIEVE = Variant(

@@ -12,8 +12,8 @@ from topklab.kernels.heuristic import plan as heuristic_plan
 from topklab.kernels.heuristic import records as heuristic
 from topklab.kernels.reduce import blueprint as reduce_plan
 from topklab.kernels.reduce import records as reduce
+from topklab.kernels.sieve import plan_types as sieve_plans
 from topklab.kernels.sieve import records as sieve
-from topklab.kernels.sieve import shapes as sieve_plans
 from topklab.kernels.streaming import plan as streaming_plan
 from topklab.kernels.streaming import records as streaming
 from topklab.ops.topk.register import OwnPlan

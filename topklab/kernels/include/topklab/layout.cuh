@@ -11,12 +11,13 @@ struct Tensors {
   const void* lengths;  // null unless rows are ragged
 };
 
-// As core.problem.Problem. Strides are in elements.
+// The input is [outer, n, inner] and the outputs are [outer, k, inner], as in core/problem.py. Strides are in elements.
 struct Layout {
   i64 rows, n, k, inner;
   i64 outer_stride, axis_stride, inner_stride;
   i64 out_outer_stride, out_axis_stride, out_inner_stride;
-  int wide_indices, wide_lengths;  // 64-bit, else 32
+  int wide_indices;  // the output's indices are int64, and not int32
+  int wide_lengths;  // the same for the lengths
 };
 
 // One row of the input, and where its winners go in the outputs. A kernel that knows its rows to be FLAT (layout.inner

@@ -24,7 +24,7 @@ TOPKLAB_DEVICE void for_each_output_slot(const Tensors& tensors, const Layout& l
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    large_k_across(const Tensors tensors, const Layout layout, const Settings settings) {
+    large_k_transpose(const Tensors tensors, const Layout layout, const Settings settings) {
   await_previous_kernel();
   admit_next_kernel();
   // There are two passes so that all loads are in flight before the first store.

@@ -1,0 +1,77 @@
+"""The sieve's plans, as plain data. plan.py chooses one, and docs/sieve.md explains each."""
+
+from dataclasses import dataclass
+
+COLUMN_SLOTS_PER_WARP = 8  # SLOTS_PER_THREAD in columns.cu
+
+
+@dataclass(frozen=True)
+class ShortRows:
+    """A team of lanes holds a whole row in its registers."""
+
+    team: int  # lanes for each row
+    each: int  # elements that a lane holds
+    slots_each: int  # entries that a lane holds while the team sorts the survivors
+
+
+@dataclass(frozen=True)
+class Sieve:
+    """How a block or a cluster selects from one part of a row, or from a row's candidates."""
+
+    threads: int
+    capacity: int  # survivors that its buffer holds
+    sample_every: int  # one run of 16 elements in this many is sampled; 0 for no sample, and so no bound
+    sample_rank: int  # the bound is the sample_rank-th best of the threads' best samples
+    cluster: int = 1  # blocks that share the work
+
+
+@dataclass(frozen=True)
+class LongRows:
+    """A block or a cluster takes a row. If the row has several parts, each leaves k candidates for `merge`.
+
+    A plan with `sample_every=1` and `sample_rank=k` takes its bound from the whole row. If the row also fits in
+    registers, it is held there and read only once: see `held_items_per_thread` in sizes.py.
+    """
+
+    sieve: Sieve
+    parts: int = 1
+    merge: Sieve | None = None
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A block takes 32 rows that are neighbours in memory. Parts and their merge are as in `LongRows`."""
+
+    warps: int
+    parts: int = 1
+    merge: Sieve | None = None
+
+    @property
+    def slots(self) -> int:
+        """The length of a row's list of survivors."""
+        return COLUMN_SLOTS_PER_WARP * self.warps
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """A sample sort of a row's survivors."""
+
+    threads: int
+    tiles: int  # blocks that scatter the survivors into buckets
+    size: int  # of a bucket, on average
+    most: int  # the greatest number of buckets; the last one takes all that is left
+
+
+@dataclass(frozen=True)
+class LargeK:
+    """The survivors and the winners live in global memory, and every step is a launch."""
+
+    parts: int  # blocks that filter one row; the radix sort uses at most as many
+    select_parts: int  # blocks that run the radix select for one row
+    capacity: int  # survivors that one row's buffer holds
+    sample_every: int  # as in `Sieve`; with 0 the plan is a plain radix select
+    sample_rank: int
+    buckets: Buckets | None = None  # without buckets, a radix sort orders the winners if an order is asked for
+
+
+Plan = ShortRows | LongRows | Columns | LargeK

@@ -1,0 +1,87 @@
+"""The sizes that the sieve's kernels fix, and those that follow from a plan.
+
+Nothing here is tuning: a change needs the same change in the device code. The tuned numbers are in policy.py.
+"""
+
+from topklab.core.integers import ceil_div
+from topklab.core.problem import Problem
+from topklab.kernels.sieve.plan_types import Buckets, Columns, LongRows, Plan, Sieve
+
+WARP_THREADS = 32
+SECTOR_BYTES = 32  # the least that a load fetches from memory
+RESIDENT_THREADS = 1024  # on one SM, at the 64 registers that the kernels are held to
+BLOCK_SIZES = (32, 64, 128, 256, 512, 1024)
+
+MAX_SHORT_INDEX_LENGTH = 1 << 31  # the longest row whose indices fit in 32 bits of an entry
+MAX_PART_LENGTH = 1 << 30  # positions within a part are 32-bit
+PART_ALIGNMENT = 128  # as in topklab/segment.cuh
+
+GUESS_THREADS = 512  # of the block that samples a row for LargeK
+SAMPLES_PER_BUCKET = 8  # as in large_k_buckets.cu
+BUCKETED_ENTRIES_LIMIT = 1 << 22  # choose_splitters gives a position 10 bits of fraction, in a 32-bit word
+
+_WORD_BYTES = 4
+_RANKED_BYTES_PER_THREAD = 64  # BlockRanker::ITEMS_PER_THREAD entries, in topklab/rank.cuh
+# Shared memory besides the entries. These are upper bounds, which cover a block of any size.
+_RANKER_BYTES_PER_THREAD = 17  # a BlockRanker
+_SCRATCH_BYTES_PER_THREAD = 100  # its Scratch, or the filter's queues, which share that memory
+_FIXED_BYTES = 256
+_HELD_ITEMS_STEP = 8  # a held row's items per thread are rounded up to a multiple of this
+
+
+def entry_bytes(problem: Problem) -> int:
+    """The size of an entry, which is a key with its index."""
+    return 16 if problem.dtype.itemsize == 8 or problem.n > MAX_SHORT_INDEX_LENGTH else 8
+
+
+def index_bits(problem: Problem) -> int:
+    """The bits that an entry gives its index. They are enough for n itself, so no index is all ones."""
+    return problem.n.bit_length()
+
+
+def max_capacity(problem: Problem, threads: int) -> int:
+    """The entries that a block can rank: BlockRanker::MAX_ENTRIES in topklab/rank.cuh."""
+    return threads * _RANKED_BYTES_PER_THREAD // entry_bytes(problem)
+
+
+def block_bytes(problem: Problem, threads: int, capacity: int) -> int:
+    """The shared memory of a block that ranks up to `capacity` entries."""
+    per_thread = _RANKER_BYTES_PER_THREAD + _SCRATCH_BYTES_PER_THREAD
+    return threads * per_thread + _FIXED_BYTES + capacity * entry_bytes(problem)
+
+
+def shared_bytes(problem: Problem, stage: Sieve | Columns | Buckets) -> int:
+    """The dynamic shared memory of a block."""
+    if isinstance(stage, Buckets):  # a full buffer, and for each thread a splitter and a bucket's start
+        entries = max_capacity(problem, stage.threads) + stage.threads
+        return block_bytes(problem, stage.threads, entries) + _WORD_BYTES * stage.threads
+    if isinstance(stage, Columns):  # for each lane a list with one slot of padding, and its count
+        return WARP_THREADS * ((stage.slots + 1) * entry_bytes(problem) + _WORD_BYTES)
+    # Before it holds survivors, the buffer holds each thread's best sample.
+    return block_bytes(problem, stage.threads, max(stage.capacity, stage.threads))
+
+
+def part_length(n: int, parts: int) -> int:
+    """The length of a full part, as part_of in topklab/segment.cuh works it out."""
+    return n if parts == 1 else ceil_div(ceil_div(n, PART_ALIGNMENT), parts) * PART_ALIGNMENT
+
+
+def max_items_per_thread(problem: Problem) -> int:
+    """The elements that a thread can hold: they must fit in 32 registers, and have a bit each in a 32-bit mask."""
+    return 16 if problem.dtype.itemsize == 8 else 32
+
+
+def held_items_per_thread(problem: Problem, plan: Plan) -> int:
+    """The elements that a thread holds if the plan runs as held_rows.cu, and else 0.
+
+    It does so if the row is one part, its bound is the certain one that comes from the whole row, and it fits in the
+    registers of the block or cluster.
+    """
+    if not isinstance(plan, LongRows):
+        return 0
+    sieve = plan.sieve
+    if plan.parts != 1 or sieve.sample_every != 1 or sieve.sample_rank != problem.k:
+        return 0
+    per_block = part_length(problem.n, sieve.cluster)
+    items = _HELD_ITEMS_STEP * ceil_div(per_block, _HELD_ITEMS_STEP * sieve.threads)
+    return items if items <= max_items_per_thread(problem) else 0
