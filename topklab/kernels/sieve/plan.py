@@ -7,7 +7,7 @@ its family cannot take the problem, or would be slow at it.
 import itertools
 from collections.abc import Iterator
 
-from topklab.core.device import Device
+from topklab.core.device import PORTABLE_CLUSTER_BLOCKS, Device
 from topklab.core.integers import ceil_div, clamp, next_power_of_two, previous_power_of_two
 from topklab.core.problem import Problem
 from topklab.kernels.sieve import large_k_plan, policy
@@ -114,7 +114,7 @@ def _held_rows(problem: Problem, device: Device) -> LongRows | None:
         clamp(row_threads, policy.Held.MIN_THREADS, policy.Held.THREADS_BEFORE_CLUSTER),
         next_power_of_two(policy.Held.THREADS_PER_WINNER * problem.k),
     )
-    threads = max(min_threads, row_threads // min(policy.PORTABLE_CLUSTER, device.largest_cluster))
+    threads = max(min_threads, row_threads // min(PORTABLE_CLUSTER_BLOCKS, device.largest_cluster))
     if threads > policy.Held.MAX_THREADS and problem.rows <= policy.Held.MAX_ROWS_FOR_LARGEST_CLUSTER:
         threads = max(min_threads, policy.Held.MAX_THREADS, row_threads // device.largest_cluster)
     if threads > policy.Held.MAX_THREADS:
@@ -205,7 +205,7 @@ def _cluster_size(problem: Problem, device: Device, row_bytes: int) -> int:
     if not device.has_clusters:
         return 1
     worth_a_block = row_bytes // policy.Block.MIN_CLUSTER_BYTES_PER_BLOCK
-    largest = min(policy.PORTABLE_CLUSTER, device.largest_cluster)
+    largest = min(PORTABLE_CLUSTER_BLOCKS, device.largest_cluster)
     cluster = previous_power_of_two(min(largest, device.sms // problem.rows, worth_a_block))
     too_full = problem.rows * cluster > policy.Block.MAX_CLUSTER_FILL * device.sms
     return cluster // 2 if too_full and cluster > policy.Block.MAX_UNHALVED_CLUSTER else cluster

@@ -15,7 +15,6 @@ KIB = 1 << 10
 MIB = 1 << 20
 
 SMALL_K = 128  # Up to this k the survivors are few. The rules of Waves and of Buffer.L1_BYTES apply only then.
-PORTABLE_CLUSTER = 8  # The most blocks in a cluster that CUDA calls portable. A larger one takes most of a GPC.
 
 
 class Scratch:
