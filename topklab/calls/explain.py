@@ -20,14 +20,27 @@ class KernelReport(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
+    """What `explain` found. Pass it to the function as `plan=` to run exactly that.
+
+    Attributes:
+        problem: What the call asks for, without its data.
+        device: The GPU that it was planned for.
+        variant: The name of what would run.
+        plan: A frozen dataclass. You can edit it with `dataclasses.replace` and pass that as `plan=`.
+        reason: Why this variant was chosen.
+        others: For each other variant, why it does not run.
+        kernels: The `name`, `registers` and `spill_bytes` of each kernel.
+        candidates: For each variant that takes the problem, its own plan and then the others that are worth timing.
+    """
+
     problem: Any
     device: Device
     variant: str
-    plan: Any  # Edit it with dataclasses.replace, and pass it to the function as plan=.
+    plan: Any
     reason: str
-    others: dict[str, str]  # Why each other variant does not run.
+    others: dict[str, str]
     kernels: tuple[KernelReport, ...]
-    candidates: dict[str, list[Any]]  # By variant that takes the problem: its own plan, then the others worth timing.
+    candidates: dict[str, list[Any]]
 
     def __repr__(self) -> str:
         return "\n".join(

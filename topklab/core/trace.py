@@ -20,10 +20,16 @@ class Step:
 
 @dataclass(frozen=True)
 class Snapshot(Step):
-    """The candidates that a kernel holds at some moment. Any variant may record these; they draw as slots over time."""
+    """The candidates that a kernel holds at some moment. Any variant may record these, which draw as slots over time.
+
+    Attributes:
+        row: The number of the row.
+        label: A name for the moment.
+        indices: The index in each slot, or -1 in an empty one.
+    """
 
     label: str
-    indices: tuple[int, ...]  # by slot; -1 in an empty one
+    indices: tuple[int, ...]
 
 
 StepT = TypeVar("StepT", bound=Step)

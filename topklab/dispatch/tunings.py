@@ -1,4 +1,4 @@
-"""The winners that `topklab.autotune` found, in one JSON file per GPU model. docs/planner.md gives the format."""
+"""The winners that `topklab.autotune` found, in one JSON file per GPU model. docs/autotuning.md has the format."""
 
 import contextlib
 import dataclasses

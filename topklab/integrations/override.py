@@ -40,7 +40,12 @@ _thread = _ThreadState()
 
 
 class Override:
-    """A policy, its switch and its counters. Counts add up over all the times that it is enabled."""
+    """What `topklab.override` returns: a switch with counters, which add up over all the times that it is enabled.
+
+    Attributes:
+        taken_by: A `Counter` of the calls that topklab ran, by variant.
+        passed_for: A `Counter` of the calls that were passed on, by reason.
+    """
 
     def __init__(self, policy: str = "default", *, device: str = "cuda") -> None:
         if policy not in tuple(POLICIES):
@@ -64,13 +69,16 @@ class Override:
 
     @property
     def enabled(self) -> bool:
+        """Whether it is on."""
         return self in _enabled[self.device]
 
     def enable(self) -> Self:
+        """Switch it on, and return it."""
         with _lock:
             return self if self.enabled else self.__enter__()
 
     def disable(self) -> None:
+        """Switch it off. Other overrides stay on."""
         with _lock:
             if _enabled[self.device] and not self._ever_enabled:
                 raise RuntimeError("this override was never enabled; topklab.override.disable() ends those that are")

@@ -43,7 +43,7 @@ def _infinity_bits(dtype: tl.dtype) -> int:
 
 @triton.jit
 def ordered_keys(x: tl.tensor, largest: tl.tensor) -> tl.tensor:
-    """The keys of core/keys.py, widened to int32 (int64 for 64-bit dtypes). `largest` may be a run-time scalar."""
+    """Integers that compare as x ranks: int32, or int64 for 64-bit dtypes. `largest` may be a run-time scalar."""
     WIDTH: tl.constexpr = x.dtype.primitive_bitwidth
     keys = x.to(signed_type(WIDTH), bitcast=True).to(tl.int64 if WIDTH == 64 else tl.int32)
     if x.dtype.is_floating():
@@ -69,6 +69,7 @@ def pack(keys: tl.tensor, indices: tl.tensor, valid: tl.tensor, BITS: tl.constex
 
 @triton.jit
 def empty(shape: tl.constexpr, BITS: tl.constexpr) -> tl.tuple:
+    """A tile of empty entries, which rank below every element. A running top K starts as one."""
     if BITS == 128:
         entries = tl.full(shape, -(2**63), tl.int64), tl.full(shape, 0, tl.int64)
     else:

@@ -44,11 +44,20 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Tuning:
+    """What `autotune` found. Printing it lists the candidates, the fastest first.
+
+    Attributes:
+        trials: Each candidate's `variant`, `plan`, and `microseconds` or `fault`, in the order in which they ran. The
+            first is the default engine's own plan.
+        winner: The trial that won.
+        path: The file in which the winners were stored, or None.
+    """
+
     problem: Problem
     device: Device
-    trials: tuple[Trial, ...]  # in the order run; the first is the default engine's own plan
+    trials: tuple[Trial, ...]
     winner: Trial
-    path: Path | None  # where the winners were stored
+    path: Path | None
 
     def __repr__(self) -> str:
         lines = [f"{tunings.class_of(self.problem)} on {self.device.name}; stored in {self.path or 'no file'}"]
@@ -71,7 +80,7 @@ def autotune(
     store: bool = True,
     progress: bool = True,
 ) -> Tuning:
-    """Find the fastest plan for `topk` with these arguments, on x's GPU and on x's values.
+    """Find the fastest plan for `topk` with these arguments, on x's GPU and on x's values. Returns a `Tuning`.
 
     Each candidate must first return the exact result. It is then timed by graph replay with a cold L2 cache.
 

@@ -57,9 +57,9 @@ def bench(
         variants, peers: more contestants, by name or `all`.
         timings: `cold` is device time with a flushed L2 and `warm` with the input in it, both from CUDA-graph replays.
             `eager` is the wall time of plain calls one after another, host work included.
-        dtype, distribution, seed: of the values made for a shape. By default normal float32 ones.
+        dtype, distribution, seed: which values are made for a shape. By default they are normal and float32.
         device: by default the GPU, if there is one.
-        samples: the most per contestant and timing.
+        samples: the most samples to take of each contestant and timing.
     """
     require("pandas", "measure")  # a missing extra shows now, not after the timing
     where = _device(device)

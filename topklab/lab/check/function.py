@@ -40,19 +40,22 @@ def check(
     trials: int = 100,
     shrinks: int = 300,
 ) -> Report:
-    """Hold `fn(x, k)` to a stable sort on the hard inputs and on a seeded search, and shrink what fails.
+    """Compare `fn(x, k)` with a stable sort, on hard inputs and in a seeded search. Returns a `Report`.
 
     Args:
         fn: takes a [rows, n] tensor and returns [rows, k] values, or (values, indices). It may refuse an input by
             raising NotImplementedError, as named variants do; any other exception is a fault.
         device: where x is. By default the GPU, if there is one.
-        dtypes: by default float32.
-        accepts: whether `fn` takes (x, k), asked with x on the CPU. Inputs are made in shapes that it accepts.
-        promises: what `fn` gives up, such as `{"stable_ties": False}`. By default nothing.
+        dtypes: any of the dtypes of `topk`. By default float32.
+        accepts: whether `fn` takes (x, k), asked with x on the CPU. A hard input moves to the nearest shape
+            that it accepts.
+        promises: what `fn` gives up, such as `{"stable_ties": False}`, and likewise `nan_highest` and `zeros_tie`. A
+            variant's `.promises` will do too. By default it gives up nothing.
         shapes: the only (rows, n, k) to try, for a kernel that is built for a few sizes.
         largest, sorted: what `fn` is meant to do.
-        trials: inputs of the search, for each dtype.
-        shrinks: the most inputs to try in shrinking each kind of fault.
+        seed: the seed of the inputs.
+        trials: how many inputs the search tries, for each dtype.
+        shrinks: the most inputs to try in shrinking each kind of fault. Lower it if every new shape compiles.
     """
     if not callable(fn) or not (accepts is None or callable(accepts)):
         raise TypeError("fn, and accepts if given, must be functions of (x, k)")

@@ -75,12 +75,20 @@ class Failure:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Report:
+    """What `check` found. It is true if the function passed, and printing it shows each failure.
+
+    Attributes:
+        failures: One for each kind of fault, the gravest first. `fn(failure.x, failure.k)` repeats a failure.
+        trials: Every input that was tried, with its `status`. `pandas.DataFrame(report.trials)` is a table of them.
+        stopped: Whether the check ended early, because a call left the GPU unusable.
+    """
+
     name: str
     device: torch.device
     seed: int
     trials: tuple[Trial, ...]
-    failures: tuple[Failure, ...]  # one per kind of fault, the gravest first
-    stopped: bool  # early, because a call left the GPU unusable
+    failures: tuple[Failure, ...]
+    stopped: bool
 
     @property
     def passed(self) -> bool:
@@ -89,11 +97,12 @@ class Report:
 
     @property
     def kinds(self) -> tuple[Kind, ...]:
+        """The kinds of fault that were found, the gravest first."""
         return tuple(failure.kind for failure in self.failures)
 
     @property
     def unpromised(self) -> tuple[Kind, ...]:
-        """What was seen, but lies outside the function's promises."""
+        """The kinds of fault that were seen, but that the function's `promises` allow."""
         return tuple(dict.fromkeys(kind for trial in self.trials for kind in trial.unpromised))
 
     def __bool__(self) -> bool:

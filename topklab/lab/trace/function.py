@@ -18,6 +18,15 @@ from topklab.ops.topk import inspection
 
 @dataclass(frozen=True)
 class Trace(records.Trace):
+    """What `trace` returns: the steps that one call took. In a notebook it shows the picture of its first row.
+
+    Attributes:
+        variant, problem, plan: What ran.
+        source: "gpu" if the kernels recorded the steps, and "model" if the variant's CPU model did.
+        steps: The `Step` records, in order.
+        values, indices: The call's results.
+    """
+
     outline: Outline = field(repr=False)
 
     def chart(self, row: int = 0) -> Any:

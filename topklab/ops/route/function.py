@@ -34,7 +34,7 @@ def route(
     counts: bool = False,
     weight_dtype: torch.dtype | None = None,
 ) -> Arguments:
-    """Send each row of [..., experts] logits to k experts: (weights, indices, bitmatrix, counts).
+    """Send each row of [..., experts] logits to k experts. Returns a `Routing`.
 
     Experts rank as in `topklab.topk`, and come out in ascending order. The weights are differentiable in the logits.
 

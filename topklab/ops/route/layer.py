@@ -54,9 +54,16 @@ class Batch(NamedTuple):
 
 
 class Routing(NamedTuple):
-    """Where each row goes."""
+    """What `route` returns: a named tuple that says where each row goes.
 
-    weights: torch.Tensor  # [..., k], in the logits' dtype unless `weight_dtype` names another
-    indices: torch.Tensor  # [..., k] int64, ascending unless the caller gave them
-    bitmatrix: torch.Tensor  # [..., ceil(experts / 32)] int32: expert e is bit e % 32 of word e // 32
-    counts: torch.Tensor | None  # [experts] int32: the rows that go to each expert
+    Attributes:
+        weights: [..., k], in the logits' dtype unless `weight_dtype` names another.
+        indices: [..., k] int64, ascending unless the caller gave them.
+        bitmatrix: [..., ceil(experts / 32)] int32. Expert e is bit e % 32 of word e // 32.
+        counts: With `counts=True`, the rows that go to each expert, as [experts] int32. Otherwise None.
+    """
+
+    weights: torch.Tensor
+    indices: torch.Tensor
+    bitmatrix: torch.Tensor
+    counts: torch.Tensor | None

@@ -38,10 +38,16 @@ def register_variant(
     """Make `fn` run wherever `variant=name` is given, in this process. Registering a name again replaces it.
 
     Args:
-        fn: takes a dense [rows, n] tensor and k, and returns the largest as [rows, k] (values, indices), best first.
+        name: one word. The names of topklab's own variants are refused.
+        fn: takes a dense [rows, n] tensor on the caller's device, and k. It returns the largest elements, best first,
+            as [rows, k] (values, indices). Those may be tensors or CuPy arrays.
         trace: the same with a third argument, a list to which it appends Step records. `topklab.trace` calls it.
+            Without it, a trace has no steps.
+        dtypes: the dtypes that `fn` takes.
         accepts: whether `fn` takes (x, k). It is asked with a meta tensor, so only the shape and dtype can count.
+            A call that it refuses raises UnsupportedError.
         promises: what `fn` gives up, such as `{"stable_ties": False}`. Nothing here tests them: `topklab.check` does.
+        summary: its line in `topklab.variants()`.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or name in _CONTESTANTS:
         raise ValueError(f"a variant's name is one word other than {', '.join(_CONTESTANTS)}, not {name!r}")

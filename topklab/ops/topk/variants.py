@@ -32,5 +32,5 @@ class Variants(dict[str, Variant]):
 
 
 def variants() -> Variants:
-    """Every variant, with its promises and limits."""
+    """A dict of every variant by name, with its promises and limits. It prints as a table."""
     return Variants(registry())
