@@ -1,5 +1,6 @@
 """Times that the host's clock took, as a run in the same file format as device times."""
 
+import platform
 from collections.abc import Sequence
 
 import torch
@@ -30,5 +31,6 @@ def run_of(records: list[Record], where: torch.device, seed: int) -> Run:
         "workloads": samples.workload.unique().tolist(),
         "distributions": samples.distribution.unique().tolist(),
         "torch_topk": {},
+        "cpu": {"machine": platform.machine(), "vectors": torch.backends.cpu.get_cpu_capability()},
     }
     return Run(samples, manifest)
