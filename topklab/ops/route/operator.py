@@ -11,7 +11,7 @@ from topklab.core.device import Device
 from topklab.kernels.variant import Refusal
 from topklab.ops.route.request import INPUT_NAMES, RouteRequest, batch_of, check, readable, router_of
 from topklab.ops.route.teams import launch as teams
-from topklab.ops.route.teams.plan import MOST_ROWS, plan_teams
+from topklab.ops.route.teams.plan import MAX_ROWS, plan_teams
 from topklab.ops.route.tiles import launch as tiles
 from topklab.ops.route.tiles.plan import plan_route
 from topklab.ops.route.twin import route_in_torch
@@ -52,8 +52,8 @@ class Route(Operator[RouteRequest]):
         router, batch = router_of(request, inputs[0]), batch_of(request, inputs)
         if batch.given is not None:
             team_plan: Any = Refusal("the team kernel only chooses experts, and these are given")
-        elif len(batch.logits) > MOST_ROWS:
-            team_plan = Refusal(f"the team kernel takes up to {MOST_ROWS} rows")
+        elif len(batch.logits) > MAX_ROWS:
+            team_plan = Refusal(f"the team kernel takes up to {MAX_ROWS} rows")
         else:
             team_plan = plan_teams(router, device)
         if not isinstance(team_plan, Refusal):

@@ -40,15 +40,15 @@ def route_in_torch(router: Router, batch: Batch, counts: bool) -> Routing:
     return Routing(weights, indices, bitmatrix, bits[:, : router.experts].sum(0, dtype=torch.int32) if counts else None)
 
 
-def _choose(router: Router, merits: torch.Tensor, experts_per_group_score: int) -> torch.Tensor:
+def _choose(router: Router, choice_scores: torch.Tensor, experts_per_group_score: int) -> torch.Tensor:
     if router.groups == 1:
-        return _ascending_top(merits, router.k)
+        return _ascending_top(choice_scores, router.k)
     size = router.group_size
-    leaders = topk(merits.unflatten(1, (router.groups, size)), min(experts_per_group_score, size)).values
-    groups = _ascending_top(leaders.sum(2), router.top_groups)
-    candidates = (groups[:, :, None] * size + torch.arange(size, device=merits.device)).flatten(1)
-    return candidates.gather(1, _ascending_top(merits.gather(1, candidates), router.k))
+    group_best = topk(choice_scores.unflatten(1, (router.groups, size)), min(experts_per_group_score, size)).values
+    groups = _ascending_top(group_best.sum(2), router.top_groups)
+    candidates = (groups[:, :, None] * size + torch.arange(size, device=choice_scores.device)).flatten(1)
+    return candidates.gather(1, _ascending_top(choice_scores.gather(1, candidates), router.k))
 
 
-def _ascending_top(merits: torch.Tensor, k: int) -> torch.Tensor:
-    return topk(topk(merits, k, sorted=False).indices, k, largest=False).values
+def _ascending_top(choice_scores: torch.Tensor, k: int) -> torch.Tensor:
+    return topk(topk(choice_scores, k, sorted=False).indices, k, largest=False).values

@@ -1,25 +1,35 @@
-// Tokens per expert: a block counts its share of the indices in shared memory, and adds to what `route` has cleared.
+// Tokens per expert. A block counts its tile of the indices in shared memory, and then adds its counts to the global
+// ones, which route.cu has cleared.
 #include "batch.cuh"
 #include "topklab/hardware.cuh"
 
 using namespace topklab;
 
-constexpr int THREADS = PLAN_THREADS, EACH = PLAN_EACH, MOST_EXPERTS = PLAN_MOST_EXPERTS;
+constexpr int BLOCK_THREADS = PLAN_BLOCK_THREADS;
+constexpr int ITEMS_PER_THREAD = PLAN_ITEMS_PER_THREAD;
+constexpr int MAX_EXPERTS = PLAN_MAX_EXPERTS;
+constexpr int NO_EXPERT = -1;
 
-extern "C" __global__ void __launch_bounds__(THREADS) count_tokens(const Batch batch, const int experts, const int k) {
-  __shared__ u32 tokens[MOST_EXPERTS];
-  for (int expert = threadIdx.x; expert < experts; expert += THREADS) tokens[expert] = 0;
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS)
+    count_tokens(const Batch batch, const int experts, const int k) {
+  __shared__ u32 tokens[MAX_EXPERTS];
+  for (int expert = threadIdx.x; expert < experts; expert += BLOCK_THREADS) tokens[expert] = 0;
   __syncthreads();
   await_previous_kernel();
   admit_next_kernel();
-  const i64 first = i64(blockIdx.x) * THREADS * EACH + threadIdx.x, end = i64(batch.live_rows()) * k;
-  int held[EACH];
+
+  // All loads are in flight before the first is used.
+  const i64 first = i64(blockIdx.x) * BLOCK_THREADS * ITEMS_PER_THREAD + threadIdx.x;
+  const i64 end = i64(batch.live_rows()) * k;
+  int items[ITEMS_PER_THREAD];
 #pragma unroll
-  for (int i = 0; i < EACH; ++i) held[i] = first + i * THREADS < end ? batch.indices[first + i * THREADS] : -1;
+  for (int i = 0; i < ITEMS_PER_THREAD; ++i)
+    items[i] = first + i * BLOCK_THREADS < end ? batch.indices[first + i * BLOCK_THREADS] : NO_EXPERT;
 #pragma unroll
-  for (const int expert : held)
+  for (const int expert : items)
     if (expert >= 0) atomicAdd(&tokens[expert], 1u);
   __syncthreads();
-  for (int expert = threadIdx.x; expert < experts; expert += THREADS)
+
+  for (int expert = threadIdx.x; expert < experts; expert += BLOCK_THREADS)
     if (tokens[expert]) atomicAdd(&batch.counts[expert], tokens[expert]);
 }

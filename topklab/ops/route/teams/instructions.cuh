@@ -1,4 +1,5 @@
-// The instructions of routing that CUDA C++ has no name for, and beside each what it does, for a host compiler.
+// Single instructions that routing needs and CUDA C++ has no name for. Where one needs PTX, the #else branch does the
+// same in plain C++, so that the tests can run the kernel on a CPU.
 #pragma once
 #include "topklab/keys.cuh"
 
@@ -14,7 +15,7 @@ TOPKLAB_DEVICE float rough_reciprocal(float x) {
 #endif
 }
 
-// x within 0 to 1, and 0 for NaN. It folds into the instruction before it.
+// x clamped to the range 0 to 1, and 0 for NaN. It is free: the compiler makes it a flag of the instruction before.
 TOPKLAB_DEVICE float saturated(float x) {
 #ifdef __CUDA_ARCH__
   return __saturatef(x);
@@ -26,21 +27,31 @@ TOPKLAB_DEVICE float saturated(float x) {
 // e^x in two instructions, where expf takes eight. The error grows with |x|.
 TOPKLAB_DEVICE float rough_exp(float x) {
 #ifdef __CUDA_ARCH__
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
+  constexpr float LOG2_E = 1.44269504f;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * LOG2_E));
   return x;
 #else
   return expf(x);
 #endif
 }
 
-// Of the four 16-bit floats in two pairs, each that has its sign bit set takes its byte of `weights` off `sum`.
+// 1 if a > b, and else 0. It is the carry out of a + ~b, which the next addition can take in without a select.
+TOPKLAB_DEVICE u64 one_if_greater(u32 a, u32 b) { return (u64(a) + ~b) >> 32; }
+
+// Two pairs hold four 16-bit floats. For each float i whose sign bit is set, subtract byte i of `weights` from `sum`.
+//
+// The prmt fills byte i with copies of that sign bit, which makes it -1 or 0. The dp4a adds the dot product of those
+// bytes and the weights.
 TOPKLAB_DEVICE u32 subtract_for_signs(u32 first_pair, u32 second_pair, u32 weights, u32 sum) {
 #ifdef __CUDA_ARCH__
   asm("prmt.b32 %0, %0, %1, 0xfdb9;" : "+r"(first_pair) : "r"(second_pair));
   asm("dp4a.s32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(first_pair), "r"(weights));
 #else
-  for (int i = 0; i < 4; ++i)
-    sum -= ((i < 2 ? first_pair : second_pair) >> (i % 2 * 16 + 15) & 1) * u8(weights >> 8 * i);
+  for (int i = 0; i < 4; ++i) {
+    const u32 pair = i < 2 ? first_pair : second_pair;
+    const u32 sign = (pair >> (i % 2 * 16 + 15)) & 1;
+    sum -= sign * u8(weights >> (8 * i));
+  }
 #endif
   return sum;
 }

@@ -9,7 +9,7 @@ from topklab.core.integers import ceil_div, clamp
 from topklab.core.keys import dtype_name
 from topklab.core.problem import address
 from topklab.ops.route.layer import RENORMALIZE_EPSILON, Batch, Router
-from topklab.ops.route.teams.plan import MOST_EXPERTS, MOST_ROWS, TeamPlan
+from topklab.ops.route.teams.plan import MAX_EXPERTS, MAX_ROWS, TeamPlan
 from topklab.runtime.nvrtc import CudaSource
 from topklab.runtime.parameters import Address, boolean, f32, i32, i64, pointer
 from topklab.runtime.program import Kernel, Program
@@ -17,14 +17,15 @@ from topklab.runtime.program import Kernel, Program
 _HERE = Path(__file__).parent
 # The places of a call's tensors: the operator's inputs, and then its outputs.
 _LOGITS, _BIAS, _GIVEN, _DEVICE_N_ROWS, _WEIGHTS, _INDICES, _BITMATRIX, _COUNTS = map(Address, range(8))
-_COUNT_THREADS, _COUNT_EACH = 256, 8
+_COUNT_THREADS = 256
+_COUNT_ITEMS_PER_THREAD = 8
 
 COUNT_SOURCE = CudaSource.of(
     _HERE / "count.cu",
     "count_tokens",
-    PLAN_THREADS=_COUNT_THREADS,
-    PLAN_EACH=_COUNT_EACH,
-    PLAN_MOST_EXPERTS=MOST_EXPERTS,
+    PLAN_BLOCK_THREADS=_COUNT_THREADS,
+    PLAN_ITEMS_PER_THREAD=_COUNT_ITEMS_PER_THREAD,
+    PLAN_MAX_EXPERTS=MAX_EXPERTS,
 )
 
 
@@ -44,12 +45,12 @@ def route_source(router: Router, plan: TeamPlan, bias_dtype: torch.dtype | None)
         LAYER_SCORES=router.scores,
         LAYER_BIASED=bias_dtype is not None,
         LAYER_RENORMALIZE=router.renormalize,
-        PLAN_THREADS=plan.threads,
-        PLAN_RESIDENT=plan.resident,
+        PLAN_BLOCK_THREADS=plan.threads,
+        PLAN_MIN_BLOCKS_PER_SM=plan.resident,
         PLAN_LOOPS=plan.most_blocks is not None,
         PLAN_TEAM=plan.team,
-        PLAN_EACH=plan.each,
-        PLAN_WIDTH=plan.width,
+        PLAN_ITEMS_PER_THREAD=plan.each,
+        PLAN_LOAD_WIDTH=plan.width,
     )
 
 
@@ -75,11 +76,11 @@ def forward(router: Router, plan: TeamPlan, batch: Batch, counts: bool) -> Progr
         "wide_n_rows": boolean(device_n_rows is not None and device_n_rows.dtype == torch.int64),
     }
     # Even with no rows one block runs, because there are still counts to clear.
-    blocks = clamp(ceil_div(n_rows, plan.rows), 1, plan.most_blocks or MOST_ROWS)
+    blocks = clamp(ceil_div(n_rows, plan.rows), 1, plan.most_blocks or MAX_ROWS)
     source = route_source(router, plan, None if batch.bias is None else batch.bias.dtype)
     stages = [Kernel(source, blocks, plan.threads, (parameter,), early=True)]
     if counts and n_rows:
-        blocks = ceil_div(n_rows * router.k, _COUNT_THREADS * _COUNT_EACH)
+        blocks = ceil_div(n_rows * router.k, _COUNT_THREADS * _COUNT_ITEMS_PER_THREAD)
         parameters = (parameter, i32(router.experts), i32(router.k))
         stages.append(Kernel(COUNT_SOURCE, blocks, _COUNT_THREADS, parameters, early=True))
     return Program(stages)

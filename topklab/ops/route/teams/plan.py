@@ -12,52 +12,66 @@ from topklab.kernels.variant import Refusal
 from topklab.ops.route.layer import Router
 
 _WARP = 32
-_MOST_EACH = 32  # a lane's winners are the bits of one word
-_MOST_K = 32  # a lane's k best stay in its registers
-MOST_EXPERTS = _WARP * _MOST_EACH
-MOST_ROWS = 2**30  # the kernels count rows in 32 bits
-# Blocks per SM, on an H100 at 16384 rows. Looping, which takes about 110 registers, saves 3% on DeepSeek-V3's layer in
-# fp32; on ungrouped and 16-bit layers it costs as much or more. Otherwise 64 registers serve, up to k = 16.
-_RESIDENT, _RESIDENT_WITH_MORE_REGISTERS = 8, 4
+_MIN_CAPABILITY = (8, 0)  # The instructions on pairs of bfloat16, and the maximum that keeps a NaN, start here.
+_MAX_ITEMS_PER_THREAD = 32  # A lane marks its winners in the bits of one word.
+_MAX_K = 32  # A lane keeps its k best in registers.
+MAX_EXPERTS = _WARP * _MAX_ITEMS_PER_THREAD
+MAX_ROWS = 2**30  # The kernels count rows in 32 bits.
+_MIN_COALESCING_LANES = 4  # With this many lanes to a row, a load still reads whole 64-byte pieces of it.
+
+# The blocks that an SM must hold decide a thread's registers: 8 blocks leave it 64, and 4 leave it 128.
+_BLOCKS_PER_SM = 8
+_BLOCKS_PER_SM_WITH_MORE_REGISTERS = 4
+_MAX_K_IN_64_REGISTERS = 16
 
 
 @dataclass(frozen=True)
 class TeamPlan:
-    """`team` lanes take a row, `each` experts apiece, and load `width` logits at a time."""
-
-    team: int
-    each: int
-    width: int
+    team: int  # lanes per row
+    each: int  # experts per lane, which is the kernel's ITEMS_PER_THREAD
+    width: int  # logits per load
     resident: int  # blocks that an SM must hold, which caps the registers
     most_blocks: int | None  # if given, blocks loop over the rows, and load the next while they choose
-    threads: int = 128
+    threads: int = 128  # per block
 
     @property
     def rows(self) -> int:
-        """Of one block."""
+        """The rows that a block takes at a time."""
         return self.threads // self.team
 
 
 def plan_teams(router: Router, device: Device) -> TeamPlan | Refusal:
-    if device.vendor != "cuda" or device.capability < (8, 0):
+    if device.vendor != "cuda" or device.capability < _MIN_CAPABILITY:
         return Refusal("the team kernel needs an NVIDIA GPU of compute capability 8.0 or later")
     if torch.float64 in (router.dtype, router.weight_dtype):
         return Refusal("the team kernel computes in float32")
-    if router.k > _MOST_K:
-        return Refusal(f"the team kernel takes k up to {_MOST_K}")
-    # As few lanes as can hold a group: a comparison within a lane is one instruction, and across lanes a shuffle more.
-    lanes = next_power_of_two(ceil_div(router.group_size, _MOST_EACH))
+    if router.k > _MAX_K:
+        return Refusal(f"the team kernel takes k up to {_MAX_K}")
+
+    # A group gets as few lanes as can hold it, because a comparison between lanes costs a shuffle more than one within.
+    group_lanes = next_power_of_two(ceil_div(router.group_size, _MAX_ITEMS_PER_THREAD))
     width = math.gcd(VECTOR_BYTES // router.dtype.itemsize, router.experts)
-    if router.groups == 1:  # with four lanes, a load still reads whole 64-byte pieces of a row
-        lanes = max(lanes, clamp(next_power_of_two(router.experts // width), 1, 4))
-        each = ceil_div(router.experts, lanes * width) * width
-    elif router.group_size % lanes:
-        return Refusal(f"a group of {router.group_size} experts does not split evenly over {lanes} lanes")
+    if router.groups == 1:
+        loads_per_row = router.experts // width
+        group_lanes = max(group_lanes, clamp(next_power_of_two(loads_per_row), 1, _MIN_COALESCING_LANES))
+        items_per_thread = ceil_div(loads_per_row, group_lanes) * width
+    elif router.group_size % group_lanes:
+        return Refusal(f"a group of {router.group_size} experts does not split evenly over {group_lanes} lanes")
     else:
-        each = router.group_size // lanes
-    team = next_power_of_two(router.groups) * lanes
+        items_per_thread = router.group_size // group_lanes
+    team = next_power_of_two(router.groups) * group_lanes
     if team > _WARP:
         return Refusal(f"a row would take {team} lanes, and a warp has {_WARP}")
+
+    # Looping takes about 110 registers. On an H100 at 16384 rows it saves 3% on DeepSeek-V3's layer in fp32, and costs
+    # as much or more on ungrouped and 16-bit layers.
     loops = router.dtype == torch.float32 and router.groups > 1
-    resident = _RESIDENT_WITH_MORE_REGISTERS if loops or router.k > 16 else _RESIDENT
-    return TeamPlan(team, each, math.gcd(width, each), resident, resident * device.sms if loops else None)
+    needs_more_registers = loops or router.k > _MAX_K_IN_64_REGISTERS
+    resident = _BLOCKS_PER_SM_WITH_MORE_REGISTERS if needs_more_registers else _BLOCKS_PER_SM
+    return TeamPlan(
+        team=team,
+        each=items_per_thread,
+        width=math.gcd(width, items_per_thread),
+        resident=resident,
+        most_blocks=resident * device.sms if loops else None,
+    )

@@ -13,8 +13,10 @@ from topklab.ops.route.layer import Batch, Router
 from topklab.ops.route.tiles.plan import RoutePlan
 from topklab.runtime.program import Program, PythonStage
 
-_COUNTED_ROWS = 256
-_BACKWARD_TILE, _BACKWARD_COLUMNS = 4096, 512
+_COUNTED_ROWS = 256  # per program of count_tokens
+_BACKWARD_TILE = 4096  # elements in the largest tile that a program of the backward pass holds
+_BACKWARD_MAX_COLUMNS = 512  # A longer row is written in several steps.
+_BACKWARD_MAX_ROWS = 128
 
 
 @functools.cache
@@ -25,7 +27,8 @@ def _kernels(name: str) -> ModuleType:
 def forward(router: Router, plan: RoutePlan, batch: Batch) -> Program:
     """Fills the live rows of the outputs, for every batch that is laid out like this one."""
     n_rows, _ = batch.row_counts()
-    strides, scale = batch.logits.stride(), batch.scale
+    strides = batch.logits.stride()
+    scale = batch.scale
     grid = (max(ceil_div(n_rows, plan.rows), 1),)  # With no rows, there are still counts to clear.
     constants = {
         "EXPERTS": router.experts,
@@ -58,12 +61,14 @@ def forward(router: Router, plan: RoutePlan, batch: Batch) -> Program:
 def backward(router: Router, batch: Batch) -> Program:
     """Fills the gradient of the logits, which is 0 in rows that are not live."""
     n_rows, _ = batch.row_counts()
-    strides, scale = batch.logits.stride(), batch.scale
+    strides = batch.logits.stride()
+    scale = batch.scale
     has_later_rows = n_rows < len(batch.logits)
-    columns = min(next_power_of_two(router.experts), _BACKWARD_COLUMNS)
+    columns = min(next_power_of_two(router.experts), _BACKWARD_MAX_COLUMNS)
     slots = next_power_of_two(router.k)
     may_repeat = batch.given is not None  # Then the kernel compares every slot with every other.
-    rows = _BACKWARD_TILE // max(columns, 32, slots * slots if may_repeat else slots)
+    elements_per_row = max(columns, slots * slots if may_repeat else slots)
+    rows = min(_BACKWARD_TILE // elements_per_row, _BACKWARD_MAX_ROWS)
     constants = {
         "EXPERTS": router.experts,
         "K": router.k,

@@ -10,11 +10,21 @@ from topklab.kernels.variant import Refusal
 from topklab.ops.route.layer import Router
 
 # Beyond these, a program's tile no longer fits its registers.
-MOST_FUSED_K, MOST_FUSED_GROUPS = 64, 64
+MAX_FUSED_K = 64
+MAX_FUSED_GROUPS = 64
+
+_WARP = 32
+_WARPS = 4
+_THREADS = _WARPS * _WARP
+_MIN_THREADS_PER_ROW = 2
+_MAX_STEP = 1024  # experts of one row, over all its groups
+
 # On an H100 at 16384 rows: the best of 16, 32 and 64 for 128 bf16 experts. For 256 grouped fp32 experts, 64 is 4%
 # faster there and 44% slower at 64 rows.
-_ELEMENTS_PER_THREAD = 32
-_WIDEST_STEP = 1024
+_ITEMS_PER_THREAD = 32
+# The network is unrolled over a thread's items. With more slots it is so deep that 32 would compile for too long.
+_MAX_SHALLOW_SLOTS = 16
+_ITEMS_PER_THREAD_IF_DEEP = 8
 
 
 @dataclass(frozen=True)
@@ -31,14 +41,20 @@ class RoutePlan:
 def plan_route(router: Router) -> RoutePlan | Refusal:
     if torch.float64 in (router.dtype, router.weight_dtype):
         return Refusal("the fused kernels compute in float32")
-    if router.k > MOST_FUSED_K or router.groups > MOST_FUSED_GROUPS:
-        return Refusal(f"the fused kernels take k up to {MOST_FUSED_K} and up to {MOST_FUSED_GROUPS} groups")
-    groups, top_groups, slots = map(next_power_of_two, (router.groups, router.top_groups, router.k))
-    width = max(min(next_power_of_two(router.group_size), _WIDEST_STEP // groups), slots // top_groups)
+    if router.k > MAX_FUSED_K or router.groups > MAX_FUSED_GROUPS:
+        return Refusal(f"the fused kernels take k up to {MAX_FUSED_K} and up to {MAX_FUSED_GROUPS} groups")
+    groups = next_power_of_two(router.groups)
+    top_groups = next_power_of_two(router.top_groups)
+    slots = next_power_of_two(router.k)
+
+    # A step takes `width` experts of each group. Those of the chosen groups must be enough to fill the slots.
+    width = min(next_power_of_two(router.group_size), _MAX_STEP // groups)
+    width = max(width, slots // top_groups)
     vector = min(VECTOR_BYTES // router.dtype.itemsize, width)
-    # Few threads to a row: a comparison within a thread costs one instruction, and one across threads a shuffle more.
-    per_thread = _ELEMENTS_PER_THREAD // (1 if slots <= 16 else 4)  # a deep network, unrolled, compiles for too long
-    threads_per_row = clamp(groups * width // per_thread, 2, 128)
-    lanes = min(threads_per_row, width // vector, 32)
-    warps = 4
-    return RoutePlan(32 * warps // threads_per_row, width // (lanes * vector), lanes, vector, warps)
+
+    # A row gets few threads, because a comparison between threads costs a shuffle more than one within a thread.
+    items_per_thread = _ITEMS_PER_THREAD if slots <= _MAX_SHALLOW_SLOTS else _ITEMS_PER_THREAD_IF_DEEP
+    threads_per_row = clamp(groups * width // items_per_thread, _MIN_THREADS_PER_ROW, _THREADS)
+    lanes = min(threads_per_row, width // vector, _WARP)
+    chunks = width // (lanes * vector)
+    return RoutePlan(rows=_THREADS // threads_per_row, chunks=chunks, lanes=lanes, vector=vector, warps=_WARPS)
