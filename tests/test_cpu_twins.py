@@ -15,7 +15,7 @@ from tests import inputs
 from tests.oracle import assert_topk
 from topklab.core.keys import DTYPES, bits_of, dtype_name
 from topklab.kernels.reduce import model
-from topklab.kernels.reduce.blueprint import Instruction
+from topklab.kernels.reduce.plan_types import Instruction
 from topklab.lab.studies.cpu.cases import DATA
 from topklab.lab.studies.cpu.recording import best_seconds
 from topklab.ops.extremes import twin as extremes

@@ -19,7 +19,7 @@ from tests.boundaries import problem_of
 from tests.oracle import assert_topk
 from topklab.cli import app
 from topklab.core.device import A100, H100
-from topklab.kernels.reduce.blueprint import Instruction
+from topklab.kernels.reduce.plan_types import Instruction
 from topklab.kernels.reduce.variants import variant_of
 from topklab.kernels.sieve.variants import SIEVE
 from topklab.ops.route.layer import Router

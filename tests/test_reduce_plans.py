@@ -9,9 +9,9 @@ from tests.emulator import emulated
 from tests.inputs import make
 from tests.oracle import assert_topk
 from topklab.core.device import A100, H100, L4
-from topklab.kernels.reduce import launch, limits
-from topklab.kernels.reduce.blueprint import ROUTINES, TOP_K, Instruction, ReducePlan
+from topklab.kernels.reduce import launch, validation
 from topklab.kernels.reduce.plan import launches, plan
+from topklab.kernels.reduce.plan_types import ROUTINES, TOP_K, Instruction, ReducePlan
 from topklab.kernels.reduce.records import Merge, ThreadSlots
 from topklab.ops.extremes.reduce import plan_reduce
 
@@ -87,7 +87,7 @@ def test_max_has_a_plan_that_fills_the_gpu(gpu):
             assert isinstance(made, ReducePlan), (problem, made)
             assert problem.input_bytes < 2**24 or made.tiles(problem) * made.settings.splits >= gpu.sms // 2, problem
             for part in launches(problem, made):
-                assert part.settings.threads <= limits.most_threads(problem, part.blueprint)
+                assert part.settings.threads <= validation.max_threads(problem, part.blueprint)
 
 
 @pytest.mark.parametrize(

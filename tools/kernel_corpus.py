@@ -17,7 +17,7 @@ from torch import bfloat16, float16, float32, float64, int8, int16, int32, int64
 import topklab
 from topklab.core.device import H100
 from topklab.core.problem import describe
-from topklab.kernels.reduce.blueprint import Instruction
+from topklab.kernels.reduce.plan_types import Instruction
 from topklab.kernels.reduce.variants import variant_of
 from topklab.kernels.variant import Variant
 from topklab.ops.route.layer import Router

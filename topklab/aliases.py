@@ -18,6 +18,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "topklab.api.reductions": ("topklab.ops.extremes.function", "topklab.ops.extremes.reduce"),
     "topklab.api.register": ("topklab.ops.topk.register",),
     "topklab.charts.sweeps": ("topklab.charts.datacenter", "topklab.charts.landscape", "topklab.charts.heuristics"),
+    "topklab.kernels.reduce.blueprint": ("topklab.kernels.reduce.plan_types",),
     "topklab.kernels.routing": (),
     "topklab.kernels.routing.layer": ("topklab.ops.route.layer",),
     "topklab.kernels.sieve.large_k": ("topklab.kernels.sieve.large_k_launch",),

@@ -38,7 +38,7 @@ def _with_width(shape: tl.tuple, width: int) -> list[int]:
 
 @triton.constexpr_function
 def _infinity_bits(dtype: tl.dtype) -> int:
-    return (1 << dtype.primitive_bitwidth - 1) - (1 << dtype.fp_mantissa_width)
+    return (1 << (dtype.primitive_bitwidth - 1)) - (1 << dtype.fp_mantissa_width)
 
 
 @triton.jit
@@ -48,10 +48,10 @@ def ordered_keys(x: tl.tensor, largest: tl.tensor) -> tl.tensor:
     keys = x.to(signed_type(WIDTH), bitcast=True).to(tl.int64 if WIDTH == 64 else tl.int32)
     if x.dtype.is_floating():
         INFINITY: tl.constexpr = _infinity_bits(x.dtype)
-        magnitude = keys & ((1 << WIDTH - 1) - 1)
+        magnitude = keys & ((1 << (WIDTH - 1)) - 1)
         keys = tl.where(magnitude > INFINITY, INFINITY + 1, tl.where(keys < 0, -magnitude, magnitude))
     elif x.dtype.is_int_unsigned():
-        keys = keys ^ -128
+        keys = keys ^ -128  # uint8 was read as int8. This makes it x - 128, which orders as x does.
     return keys ^ tl.where(largest != 0, 0, -1)
 
 
@@ -63,7 +63,7 @@ def pack(keys: tl.tensor, indices: tl.tensor, valid: tl.tensor, BITS: tl.constex
         entries = tl.where(valid, keys, -(2**63)), tl.where(valid, inverted, 0)
     else:
         inverted = (2 ** (BITS // 2) - 1) - indices.to(signed_type(BITS))
-        entries = (tl.where(valid, keys.to(signed_type(BITS)) << BITS // 2 | inverted, -(2 ** (BITS - 1))),)
+        entries = (tl.where(valid, (keys.to(signed_type(BITS)) << (BITS // 2)) | inverted, -(2 ** (BITS - 1))),)
     return entries
 
 
@@ -80,15 +80,15 @@ def empty(shape: tl.constexpr, BITS: tl.constexpr) -> tl.tuple:
 @triton.jit
 def indices_of(entries: tl.tuple) -> tl.tensor:
     """The packed indices, -1 for an empty entry: int32 from 32-bit entries, else int64."""
-    LOW: tl.constexpr = 2**63 - 1 if len(entries) == 2 else 2 ** (entries[0].dtype.primitive_bitwidth // 2) - 1
-    inverted = entries[len(entries) - 1] & LOW
-    return tl.where(inverted == 0, -1, LOW - inverted)
+    INDEX_MASK: tl.constexpr = 2**63 - 1 if len(entries) == 2 else 2 ** (entries[0].dtype.primitive_bitwidth // 2) - 1
+    inverted = entries[len(entries) - 1] & INDEX_MASK
+    return tl.where(inverted == 0, -1, INDEX_MASK - inverted)
 
 
 @triton.jit
 def keys_of(entries: tl.tuple) -> tl.tensor:
     """The packed keys, in the entries' word type."""
-    return entries[0] if len(entries) == 2 else entries[0] >> entries[0].dtype.primitive_bitwidth // 2
+    return entries[0] if len(entries) == 2 else entries[0] >> (entries[0].dtype.primitive_bitwidth // 2)
 
 
 @triton.jit
@@ -100,7 +100,7 @@ def store_entries(words: tl.tensor, word_stride: tl.tensor, entries: tl.tuple, m
 
 @triton.jit
 def load_entries(words: tl.tensor, word_stride: tl.tensor, mask: tl.tensor, BITS: tl.constexpr) -> tl.tuple:
-    """Read them back past L1, since another program may have written them; empty outside the mask."""
+    """Read entries back, empty outside the mask. The loads bypass L1, since another program may have written them."""
     blank = empty(words.shape, BITS)
     entries = (tl.load(words, mask, blank[0], cache_modifier=".cg"),)
     if BITS == 128:
@@ -113,7 +113,11 @@ def tile_topk(entries: tl.tuple, K: tl.constexpr, DESCENDING: tl.constexpr = Tru
     """The K greatest along the last axis, in order. K is a power of two, from 1 to the tile's width.
 
     Bitonic top-k: sort runs of K in alternating directions, then halve the tile until one run is left. The greater
-    of a rising and a falling run, slot by slot, is their top K, and one merge sorts it.
+    of a rising and a falling run, slot by slot, is their top K, and one merge sorts it:
+
+        a falling run   9 6 3 1
+        a rising run    2 4 7 8
+        the greater     9 6 7 8   ->   9 8 7 6
     """
     shape: tl.constexpr = entries[0].shape
     WIDTH: tl.constexpr = shape[len(shape) - 1]
@@ -146,13 +150,13 @@ def _sort_bitonic_runs(
 
 @triton.jit
 def _exchange(
-    entries: tl.tuple, RUN: tl.constexpr, GAP: tl.constexpr, ALTERNATE: tl.constexpr, DESCENDING: tl.constexpr
+    entries: tl.tuple, RUN: tl.constexpr, DISTANCE: tl.constexpr, ALTERNATE: tl.constexpr, DESCENDING: tl.constexpr
 ) -> tl.tuple:
-    """One layer of the network: order every pair that lies GAP apart."""
-    WAYS: tl.constexpr = 2 if ALTERNATE else 1
-    pairs = _reshape(entries, [entries[0].numel // (WAYS * RUN), WAYS, RUN // (2 * GAP), 2, GAP])
+    """One layer of the network: order every pair that lies DISTANCE apart."""
+    DIRECTIONS: tl.constexpr = 2 if ALTERNATE else 1
+    pairs = _reshape(entries, [entries[0].numel // (DIRECTIONS * RUN), DIRECTIONS, RUN // (2 * DISTANCE), 2, DISTANCE])
     first = tl.arange(0, 2)[None, None, None, :, None] == 0
-    backwards = tl.arange(0, WAYS)[None, :, None, None, None] == 1
+    backwards = tl.arange(0, DIRECTIONS)[None, :, None, None, None] == 1
     return _choose(pairs, _partners(pairs, 3), (first != backwards) == DESCENDING)
 
 
@@ -170,7 +174,11 @@ def _greater_halves(entries: tl.tuple, RUN: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def _partners(pairs: tl.tuple, AXIS: tl.constexpr) -> tl.tuple:
-    """Swap along an axis of size 2. The wrapping sum compiles away, to a register's name or one shuffle."""
+    """Swap the two entries along an axis of size 2.
+
+    Each one's partner is the pair's sum less itself, which is right even if the sum wraps. The compiler cancels the
+    arithmetic, and leaves only another register's name or one shuffle.
+    """
     partners = (tl.sum(pairs[0], AXIS, keep_dims=True) - pairs[0],)
     if len(pairs) == 2:
         partners = partners[0], tl.sum(pairs[1], AXIS, keep_dims=True) - pairs[1]
@@ -180,12 +188,13 @@ def _partners(pairs: tl.tuple, AXIS: tl.constexpr) -> tl.tuple:
 @triton.jit
 def _choose(a: tl.tuple, b: tl.tuple, greater: tl.tensor) -> tl.tuple:
     """The greater of two entries where `greater` holds, else the lesser."""
-    if a[0].dtype == tl.int32:  # the form below gives the same code, after ten times as long in LLVM for deep networks
+    # The second form would give the same code for int32, but LLVM takes ten times as long over it in a deep network.
+    if a[0].dtype == tl.int32:
         chosen = (tl.where(greater, tl.maximum(a[0], b[0]), tl.minimum(a[0], b[0])),)
     elif len(a) == 1:
         chosen = (tl.where((a[0] > b[0]) == greater, a[0], b[0]),)
     else:
-        take_a = ((a[0] > b[0]) | (a[0] == b[0]) & (a[1] > b[1])) == greater
+        take_a = ((a[0] > b[0]) | ((a[0] == b[0]) & (a[1] > b[1]))) == greater
         chosen = tl.where(take_a, a[0], b[0]), tl.where(take_a, a[1], b[1])
     return chosen
 

@@ -23,7 +23,8 @@ struct Scratch {
 };
 
 using Stage = STAGE;
-constexpr bool FIRST_OF_TWO = SAME<Stage, keys>, SECOND_OF_TWO = SAME<Stage, ranks>;
+constexpr bool FIRST_OF_TWO = SAME<Stage, keys>;
+constexpr bool SECOND_OF_TWO = SAME<Stage, ranks>;
 using Loaded = Vector<Bits, VECTOR>;
 using BlockCascade = Cascade<Scope::BLOCK, PEEK, TRACE>;
 using GlobalCascade = Cascade<Scope::DEVICE, PEEK, TRACE>;
@@ -32,28 +33,30 @@ using GlobalCascade = Cascade<Scope::DEVICE, PEEK, TRACE>;
 struct Walker {
   BlockCascade cascade;
   Stage stage;
-  u64 floor = EMPTY;  // the block's slots all hold at least this
+  // The block's slots all hold at least this, so an entry that does not exceed it cannot win. It is the last entry that
+  // this thread saw fall off the end of the slots or, with PEEK, saw in the last slot.
+  u64 bound = EMPTY;
 
   TOPKLAB_DEVICE void offer(Bits bits, i64 index) {
     const u64 entry = stage.entry(Ranking::key(bits), index);
-    if (PEEK && entry > floor) floor = cascade.last();
-    if (entry > floor) floor = cascade.insert(entry);
+    if (PEEK && entry > bound) bound = cascade.last();
+    if (entry > bound) bound = cascade.insert(entry);
   }
 
-  // All loads are in flight before the first is used, and most tiles end with one compare per element.
+  // All loads are in flight before the first is used. Most elements then fail the quick test, which is one compare.
   TOPKLAB_DEVICE void whole_tile(const Bits* input, i64 stride, i64 first) {
     const u32 step = blockDim.x * VECTOR;
     Loaded loaded[LOADS];
-    __syncwarp();  // lanes that parted ways in the slots must load together again
+    __syncwarp();  // lanes that diverged in the slots must meet again, or their loads would not coalesce
 #pragma unroll
     for (int load = 0; load < LOADS; ++load)
       loaded[load] = Loaded::load_streaming(input + (first + load * step) * stride);
-    if (PEEK) floor = cascade.last();
-    const auto cut = Ranking::bound_value(stage.least(floor));
+    if (PEEK) bound = cascade.last();
+    const auto bound_value = Ranking::bound_value(stage.bound_key(bound));
 #pragma unroll
     for (int i = 0; i < LOADS * VECTOR; ++i) {
       const Bits bits = loaded[i / VECTOR][i % VECTOR];
-      if (Ranking::may_reach(Ranking::value(bits), cut)) offer(bits, first + i / VECTOR * step + i % VECTOR);
+      if (Ranking::may_reach(Ranking::value(bits), bound_value)) offer(bits, first + i / VECTOR * step + i % VECTOR);
     }
   }
 
@@ -63,19 +66,28 @@ struct Walker {
       for (i64 index = first; index < min_of(first + VECTOR, length); ++index) offer(input[index * stride], index);
   }
 
-  // In each trip over the grid, tile number t goes to block t. A second pass needs only the tiles of the blocks that
-  // met a winner, usually no more than k; it moves the tiles on by one block per trip, so that all blocks share those.
+  // The grid crosses the row in trips, and in a first or only pass block t takes tile t of every trip.
+  //
+  // A second pass needs only the tiles of the blocks that met a winner in the first, which are usually no more than k.
+  // If it kept the same tiles, those few blocks would do all the work. So in each trip a block moves back by one tile:
+  //
+  //   tile             0 1 2 3   0 1 2 3   0 1 2 3
+  //   first pass       0 1 2 3   0 1 2 3   0 1 2 3     <- the block that takes it
+  //   second pass      0 1 2 3   1 2 3 0   2 3 0 1
   TOPKLAB_DEVICE void walk(const Row<Bits>& row, i64 stride, u32 block, u32 blocks, const u64* block_best) {
-    const u32 size = blockDim.x * VECTOR * LOADS, mine = threadIdx.x * VECTOR;
-    i64 start = i64(block) * size;
-    for (u32 tile = block; start + size <= row.length; start += i64(blocks) * size) {
-      if (!SECOND_OF_TWO || block_best[tile] >= stage.least(EMPTY)) whole_tile(row.input, stride, start + mine);
+    const u32 tile_size = blockDim.x * VECTOR * LOADS;
+    const u32 own_offset = threadIdx.x * VECTOR;
+    i64 start = i64(block) * tile_size;
+    for (u32 tile = block; start + tile_size <= row.length; start += i64(blocks) * tile_size) {
+      if (!SECOND_OF_TWO || block_best[tile] >= stage.bound_key(EMPTY))
+        whole_tile(row.input, stride, start + own_offset);
       if (SECOND_OF_TWO) {
         const u32 next = (tile ? tile : blocks) - 1;
-        start += (i64(next) - tile) * size, tile = next;
+        start += (i64(next) - tile) * tile_size;
+        tile = next;
       }
     }
-    last_tile(row.input, stride, start + mine, row.length);
+    last_tile(row.input, stride, start + own_offset, row.length);
   }
 };
 
@@ -86,9 +98,12 @@ TOPKLAB_DEVICE void merge(const GlobalCascade& cascade, u64 entry, int i) {
 }
 
 extern "C" __global__ void __launch_bounds__(1024, 2) atomic_cascade(Tensors tensors, Layout layout, Scratch scratch) {
-  const int k = layout.k, slot = threadIdx.x;
-  const u32 row = blockIdx.x / scratch.blocks, block = blockIdx.x % scratch.blocks;
-  u64 *slots = &dynamic_shared<u64>(), *winners = slots + k;
+  const int k = layout.k;
+  const int slot = threadIdx.x;
+  const u32 row = blockIdx.x / scratch.blocks;
+  const u32 block = blockIdx.x % scratch.blocks;
+  u64* slots = &dynamic_shared<u64>();
+  u64* winners = slots + k;
   if (slot < k) slots[slot] = EMPTY;
   if (SECOND_OF_TWO && slot < k) winners[slot] = scratch.winners[i64(row) * k + slot];
   __syncthreads();
@@ -103,5 +118,6 @@ extern "C" __global__ void __launch_bounds__(1024, 2) atomic_cascade(Tensors ten
   if (TRACE) recorders.at(block).final_slots()[slot] = slots[slot];
   if (FIRST_OF_TWO && slot == 0) block_best[block] = slots[0];
   u64* global = (FIRST_OF_TWO ? scratch.winners : scratch.slots) + i64(row) * k;
-  merge({global, k, recorders.at(scratch.blocks), block}, slots[slot], slot);
+  const GlobalCascade global_cascade{global, k, recorders.at(scratch.blocks), block};
+  merge(global_cascade, slots[slot], slot);
 }

@@ -20,7 +20,8 @@ from topklab.runtime.program import Kernel, Program, lay_out_scratch
 _HERE = Path(__file__).parent
 _UNPACK_THREADS = 256
 _SLOT_BYTES = 8
-_TALLY_WORDS, _VISIT_WORDS = 3, 5  # of Recorder in slots.cuh
+_TALLY_WORDS = 3  # of Recorder::Tally in slots.cuh
+_VISIT_WORDS = 5  # of Recorder::Visit
 
 
 def program(problem: Problem, plan: AtomicPlan, traced: bool) -> Program:

@@ -11,20 +11,23 @@ from topklab.kernels.atomic.schedules import SCHEDULES
 from topklab.kernels.atomic.stages import EMPTY, Decoder, entries_of, indices_of
 from topklab.kernels.atomic.stepper import Cascade
 
-_MOST_STEPPED = 1 << 24  # rows * n * k, which bounds the steps of a trace
+_MAX_STEPPED = 1 << 24  # rows * n * k, which bounds the steps of a trace
+_WAVE_GROWTH = 8  # Any factor above 1 gives the same slots.
 
 
 def model(
     problem: Problem, plan: AtomicPlan, rows: torch.Tensor, lengths: torch.Tensor | None, steps: list[Step] | None
 ) -> torch.Tensor:
-    if steps is not None and rows.numel() * problem.k > _MOST_STEPPED:
+    if steps is not None and rows.numel() * problem.k > _MAX_STEPPED:
         raise ValueError(
-            f"the atomic model traces one operation at a time, so rows * n * k must be at most {_MOST_STEPPED}, "
+            f"the atomic model traces one operation at a time, so rows * n * k must be at most {_MAX_STEPPED}, "
             f"not {rows.numel() * problem.k}; trace a smaller input, or a CUDA tensor"
         )
-    keys, slots = ordered_keys(rows, problem.largest), None
+    keys = ordered_keys(rows, problem.largest)
+    slots = None
     for stage in plan.stages:
-        entries = entries_of(stage, keys, winners := slots)
+        winners = slots  # of the stage before
+        entries = entries_of(stage, keys, winners)
         if lengths is not None:
             entries = entries.masked_fill(torch.arange(problem.n) >= lengths[:, None], EMPTY)
         shares = _shares(entries, plan, rotates=winners is not None)
@@ -47,7 +50,7 @@ def _shares(entries: torch.Tensor, plan: AtomicPlan, rotates: bool) -> torch.Ten
         len(entries), -1, plan.blocks, plan.loads, plan.threads, plan.vector
     )
     trips = torch.arange(tiles.shape[1])
-    owned = (torch.arange(plan.blocks)[:, None] - trips * rotates) % plan.blocks  # as Walker::walk deals them out
+    owned = (torch.arange(plan.blocks)[:, None] - trips * rotates) % plan.blocks  # as Walker::walk assigns them
     return tiles[:, trips, owned].flatten(2, 3)
 
 
@@ -79,7 +82,9 @@ def _walk(shares: torch.Tensor, k: int) -> torch.Tensor:
     slots = [shares.new_full((len(shares), 1), EMPTY)] * k
     start = 0
     while start < shares.shape[1]:
-        wave = shares[:, start : (start := 8 * max(start, k))]
+        end = _WAVE_GROWTH * max(start, k)
+        wave = shares[:, start:end]
+        start = end
         passed = wave > slots[-1]
         places = passed.cumsum(1) * passed  # from 1; all that the filter stops goes to place 0
         offers = wave.new_full((len(wave), int(places.max()) + 1), EMPTY).scatter_(1, places, wave)[:, 1:]
@@ -91,7 +96,8 @@ def _walk(shares: torch.Tensor, k: int) -> torch.Tensor:
 def _merge(block_slots: torch.Tensor) -> torch.Tensor:
     """[rows, blocks, k] to [rows, k]. Each block's entry number i joins at global slot i."""
     empty = block_slots.new_full((len(block_slots), 1), EMPTY)
-    slots, carried = [], empty[:, :0]
+    slots = []
+    carried = empty[:, :0]
     for joining in block_slots.unbind(2):
         slot, carried = _visit(empty, torch.cat((carried, joining), 1))
         slots.append(slot)

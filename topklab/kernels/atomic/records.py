@@ -12,7 +12,7 @@ from topklab.core.trace import Step
 from topklab.kernels.atomic.plan import AtomicPlan
 from topklab.kernels.atomic.stages import Decoder
 
-_MOST_LOGGED = 1 << 18  # visits per pass: they become Python objects
+_MAX_LOGGED = 1 << 18  # visits per pass: they become Python objects
 
 
 class Visit(NamedTuple):
@@ -64,8 +64,8 @@ class Observed(NamedTuple):
 
 def log_capacity(problem: Problem, plan: AtomicPlan) -> int:
     """How many visits the log of one set of slots holds."""
-    most_visits = (problem.n + plan.blocks * problem.k) * problem.k
-    return min(most_visits, _MOST_LOGGED // (problem.rows * (plan.blocks + 1)))
+    max_visits = (problem.n + plan.blocks * problem.k) * problem.k
+    return min(max_visits, _MAX_LOGGED // (problem.rows * (plan.blocks + 1)))
 
 
 def records_of(row: int, decode: Decoder, observed: list[Observed]) -> list[Step]:

@@ -27,7 +27,12 @@ def shuffled(seed: int) -> Schedule:
 def scripted(threads: Iterable[int], then: Schedule = lockstep) -> Schedule:
     """These threads in this order, then another schedule."""
     script = iter(threads)
-    return lambda runnable, last: then(runnable, last) if (thread := next(script, None)) is None else thread
+
+    def schedule(runnable: Sequence[int], last: int) -> int:
+        thread = next(script, None)
+        return then(runnable, last) if thread is None else thread
+
+    return schedule
 
 
 # What a plan can name, each made from the plan's seed.

@@ -1,7 +1,12 @@
 // The cascade: k slots that any number of threads insert into at once, with nothing but an atomic max.
 //
-// A slot only ever grows, and a visit leaves the same two entries in the slot and the thread's hand as it found there.
-// So nothing is lost or doubled, and whatever passes a slot is no greater than what that slot ends up with.
+// A thread carries an entry from slot to slot. At each visit the slot keeps the greater of the two entries, and the
+// thread carries the lesser on, so no entry is lost or doubled. A slot only ever grows, so whatever passes it is no
+// greater than what it ends up with. Inserting 6:
+//
+//   the slot before   9   5   2
+//   carried to it     6   6   5   2 falls off the end
+//   the slot after    9   6   5
 #pragma once
 #include "topklab/types.cuh"
 
@@ -9,7 +14,7 @@ namespace topklab {
 
 constexpr u64 EMPTY = 0;  // the sentinel: no entry is lower
 
-// One cascade's part of the trace buffer, which tracing.py reads: the number of visits, then a Tally per slot,
+// One cascade's part of the trace buffer, which launch.py reads: the number of visits, then a Tally per slot,
 // the final slots, and the first `capacity` Visits.
 struct Recorder {
   struct Tally {
@@ -19,7 +24,8 @@ struct Recorder {
     u64 thread, slot, offered, found, rivals;
   };
   u64* words;
-  int k, capacity;
+  int k;
+  int capacity;
 
   TOPKLAB_DEVICE Tally* tallies() const { return (Tally*)(words + 1); }
   TOPKLAB_DEVICE u64* final_slots() const { return (u64*)(tallies() + k); }
@@ -32,8 +38,11 @@ struct Recorder {
   TOPKLAB_DEVICE u64 arrive(int slot) const { return atomicAdd(&tallies()[slot].visiting, 1ull); }
   TOPKLAB_DEVICE void leave(const Visit& visit) const {
     Tally& tally = tallies()[visit.slot];
-    atomicAdd(&tally.visiting, -1ull), atomicAdd(&tally.visits, 1ull), atomicAdd(&tally.rivals, visit.rivals);
-    if (const u64 ticket = atomicAdd(words, 1ull); ticket < capacity) log()[ticket] = visit;
+    atomicAdd(&tally.visiting, -1ull);
+    atomicAdd(&tally.visits, 1ull);
+    atomicAdd(&tally.rivals, visit.rivals);
+    const u64 ticket = atomicAdd(words, 1ull);
+    if (ticket < capacity) log()[ticket] = visit;
   }
 };
 
@@ -52,8 +61,11 @@ struct Cascade {
   // Carry an entry down from a slot below k. Returns what falls off the end.
   TOPKLAB_DEVICE u64 insert(u64 entry, int slot = 0) const {
 #pragma unroll 1
-    do entry = min_of(entry, visit(slot, entry));
-    while (++slot < k);
+    do {
+      const u64 found = visit(slot, entry);
+      entry = min_of(entry, found);
+      ++slot;
+    } while (slot < k);
     return entry;
   }
 
@@ -62,14 +74,17 @@ struct Cascade {
   // memory a 64-bit max compiles to a compare-and-swap loop, which starts with such a load anyway.
   TOPKLAB_DEVICE u64 fetch_max(int slot, u64 entry) const {
     if constexpr (SCOPE == Scope::BLOCK) return atomicMax_block(&slots[slot], entry);
-    if constexpr (PEEKS)
-      if (const u64 seen = peek(slot); seen >= entry) return seen;
+    if constexpr (PEEKS) {
+      const u64 seen = peek(slot);
+      if (seen >= entry) return seen;
+    }
     return atomicMax(&slots[slot], entry);
   }
 
   TOPKLAB_DEVICE u64 visit(int slot, u64 entry) const {
     if constexpr (!RECORDS) return fetch_max(slot, entry);
-    const u64 rivals = recorder.arrive(slot), found = fetch_max(slot, entry);
+    const u64 rivals = recorder.arrive(slot);
+    const u64 found = fetch_max(slot, entry);
     recorder.leave({u64(block) * blockDim.x + threadIdx.x, u64(slot), entry, found, rivals});
     return found;
   }

@@ -17,12 +17,13 @@ def entries_of(stage: Stage, keys: torch.Tensor, winners: torch.Tensor | None) -
         return plain
     high = plain ^ EMPTY if winners is None else torch.searchsorted(winners.flip(1), plain.contiguous(), right=True)
     bits = INDEX_BITS[stage]
-    entries = (high << bits | (1 << bits) - 1 - torch.arange(keys.shape[1])) ^ EMPTY
+    inverted_indices = (1 << bits) - 1 - torch.arange(keys.shape[1])
+    entries = ((high << bits) | inverted_indices) ^ EMPTY
     return entries if winners is None else entries.masked_fill(high == 0, EMPTY)
 
 
 def indices_of(stage: Stage, entries: torch.Tensor) -> torch.Tensor:
-    return (~entries & (1 << INDEX_BITS[stage]) - 1).masked_fill(entries == EMPTY, -1)
+    return (~entries & ((1 << INDEX_BITS[stage]) - 1)).masked_fill(entries == EMPTY, -1)
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Decoder:
     def __call__(self, entry: int) -> tuple[int, int]:
         if self.stage == "keys" or entry == EMPTY:
             return signed_key(entry - EMPTY, self.dtype), -1
-        high, inverted = divmod(entry - EMPTY, room := 1 << INDEX_BITS[self.stage])
+        index_range = 1 << INDEX_BITS[self.stage]
+        high, inverted = divmod(entry - EMPTY, index_range)
         key = high if self.stage == "packed" else self.winners[-high] - EMPTY
-        return signed_key(key, self.dtype), room - 1 - inverted
+        return signed_key(key, self.dtype), index_range - 1 - inverted

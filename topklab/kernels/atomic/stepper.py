@@ -64,7 +64,8 @@ class Cascade:
             raise ValueError(f"{len(self.shares)} shares do not make whole blocks of {self.threads} threads")
 
     def start(self) -> State:
-        slots, blocks = (self.sentinel,) * self.k, []
+        slots = (self.sentinel,) * self.k
+        blocks = []
         for first in range(0, len(self.shares), self.threads):
             threads = tuple(self._walk_on(thread, 0, self.sentinel) for thread in range(first, first + self.threads))
             blocks.append(Block(slots, threads, sum(thread.phase == "walk" for thread in threads)))
@@ -109,13 +110,16 @@ class Cascade:
 
     def steps(self, schedule: Schedule = lockstep) -> Iterator[tuple[State, Operation, int]]:
         """Each step of a run: the state after it, what was done, and how many others were due to do the same."""
-        state, thread = self.start(), -1
+        state = self.start()
+        thread = -1
         runnable = self.runnable(state)
         due = Counter(self._target(state, thread) for thread in runnable)
         while runnable:
             thread = schedule(runnable, thread)
-            before, (state, operation) = state, self.step(state, thread)
-            due[target := self._target(before, thread)] -= 1
+            before = state
+            state, operation = self.step(before, thread)
+            target = self._target(before, thread)
+            due[target] -= 1
             yield state, operation, due[target]
             if not self.can_step(state, thread):
                 del runnable[bisect.bisect_left(runnable, thread)]
@@ -157,11 +161,11 @@ class Cascade:
             return Thread("walk", "max", 0, me.carried, me.position)
         return self._walk_on(thread, me.position + 1, found)
 
-    def _walk_on(self, thread: int, start: int, floor: int) -> Thread:
+    def _walk_on(self, thread: int, start: int, bound: int) -> Thread:
         """The per-thread filter: skip to the next key above what last fell off or was peeked, else to the barrier."""
         share = self.shares[thread]
         for position in range(start, len(share)):
-            if share[position] > floor:
+            if share[position] > bound:
                 if self.peek:
                     return Thread("walk", "load", self.k - 1, share[position], position)
                 return Thread("walk", "max", 0, share[position], position)

@@ -14,6 +14,7 @@ extern "C" __global__ void atomic_unpack(Tensors tensors, Layout layout, const u
   if (at >= layout.rows * layout.k) return;
   const Row<Bits> row(tensors, layout, at / layout.k);
   const i64 index = slots[at] == EMPTY ? -1 : STAGE::index(slots[at]);
-  row.write(tensors, layout, at % layout.k, index < 0 ? Ranking::filler() : row.input[index * layout.axis_stride],
-            index);
+  const i64 rank = at % layout.k;
+  const Bits value = index < 0 ? Ranking::filler() : row.input[index * layout.axis_stride];
+  row.write(tensors, layout, rank, value, index);
 }

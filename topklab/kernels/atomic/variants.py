@@ -9,7 +9,7 @@ from topklab.kernels.variant import Variant
 ATOMIC = Variant(
     name="atomic",
     summary="a cascade of atomic maxes through k slots, for small k on long rows",
-    limits=f"k <= {plan.MOST_THREADS}",
+    limits=f"k <= {plan.MAX_THREADS}",
     plan=plan.plan,
     validate=plan.validate,
     options=("largest=False", "sorted=False", "lengths", "index_dtype"),

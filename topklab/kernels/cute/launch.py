@@ -54,7 +54,8 @@ def trace_register(problem: Problem, plan: RegisterPlan, tensors: Tensors) -> li
 
 
 def trace_radix(stable: bool, problem: Problem, plan: RadixPlan, tensors: Tensors) -> list[Step]:
-    stages, width = network.radix_network(problem.k, problem.sorted), radix_width(problem.k)
+    stages = network.radix_network(problem.k, problem.sorted)
+    width = radix_width(problem.k)
     trace = _empty_trace(problem, tensors, _radix_trace_words(problem))
     radix_program(stable, problem, plan, True).run(*tensors, trace)
     passes, snapshots = trace.cpu().tensor_split([PASSES * PASS_WORDS], 1)

@@ -57,25 +57,32 @@ def _in_row(problem: Problem, lengths: torch.Tensor | None) -> torch.Tensor:
 
 def _select(unsigned: torch.Tensor, remaining: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """The k-th key, how many of its ties win, and the passes' records. A key of -1 is past its row's end."""
-    row, keys = torch.arange(len(unsigned)).repeat_interleave(unsigned.shape[1]), unsigned.flatten()
-    prefix, passes = torch.zeros_like(remaining), []
+    row = torch.arange(len(unsigned)).repeat_interleave(unsigned.shape[1])
+    keys = unsigned.flatten()
+    prefix = torch.zeros_like(remaining)
+    passes = []
     for shift in range(8 * PASSES - 8, -1, -8):
-        (matching,) = (keys >> shift + 8 == prefix.flatten()[row]).nonzero(as_tuple=True)
-        row, keys = row[matching], keys[matching]
-        histogram = (row * BINS + (keys >> shift & BINS - 1)).bincount(minlength=len(unsigned) * BINS).view(-1, BINS)
+        (matching,) = ((keys >> (shift + 8)) == prefix.flatten()[row]).nonzero(as_tuple=True)
+        row = row[matching]
+        keys = keys[matching]
+        histogram = (
+            (row * BINS + ((keys >> shift) & (BINS - 1))).bincount(minlength=len(unsigned) * BINS).view(-1, BINS)
+        )
         above = histogram.sum(1, keepdim=True) - histogram.cumsum(1)
         byte = (above >= remaining.clamp(min=1)).sum(1, keepdim=True)
-        prefix, remaining = prefix << 8 | byte, remaining - above.gather(1, byte)
+        prefix = (prefix << 8) | byte
+        remaining = remaining - above.gather(1, byte)
         passes.append(torch.cat((histogram, byte, remaining), 1))
     return prefix, remaining, torch.stack(passes, 1)
 
 
 def _gather(unsigned: torch.Tensor, threshold: torch.Tensor, ties: torch.Tensor, k: int) -> torch.Tensor:
     """The winners' indices by slot: the keys above the threshold, then its first ties, then -1."""
-    above, tied = unsigned > threshold, unsigned == threshold
+    above = unsigned > threshold
+    tied = unsigned == threshold
     tie_number = tied.cumsum(1)
     slots = torch.where(above, above.cumsum(1), above.sum(1, keepdim=True) + tie_number)
-    row, index = (above | tied & (tie_number <= ties)).nonzero(as_tuple=True)
+    row, index = (above | (tied & (tie_number <= ties))).nonzero(as_tuple=True)
     return torch.full((len(unsigned), k), -1).index_put_((row, slots[row, index] - 1), index)
 
 

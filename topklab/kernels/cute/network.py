@@ -12,7 +12,7 @@ import torch
 from topklab.core.integers import next_power_of_two
 
 EMPTY = -(1 << 63)  # the entry of a position that holds no element: the lowest key, and index -1
-_LOW = (1 << 32) - 1
+_INDEX_MASK = (1 << 32) - 1
 
 
 class Stage(NamedTuple):
@@ -29,15 +29,15 @@ def stages(width: int, keep: int) -> list[Stage]:
 
     found: list[Stage] = []
     for level in range(1, keep.bit_length()):
-        found += [Stage("mirror", (1 << level) - 1, width), *clean(1 << level - 1, width)]
+        found += [Stage("mirror", (1 << level) - 1, width), *clean(1 << (level - 1), width)]
     for level in range(1, (width // keep).bit_length()):
-        found += [Stage("fold", (width >> level - 1) - 1, width >> level), *clean(keep, width >> level)]
+        found += [Stage("fold", (width >> (level - 1)) - 1, width >> level), *clean(keep, width >> level)]
     return found
 
 
 def entries_of(keys: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
     """A key above an inverted index, as in the kernels. Index -1 makes an empty entry."""
-    return (keys.long() << 32 | ~indices & _LOW).masked_fill_(indices < 0, EMPTY)
+    return ((keys.long() << 32) | (~indices & _INDEX_MASK)).masked_fill_(indices < 0, EMPTY)
 
 
 def keys_in(entries: torch.Tensor) -> torch.Tensor:
@@ -50,7 +50,7 @@ def indices_in(entries: torch.Tensor) -> torch.Tensor:
 
 def exchange(entries: torch.Tensor, stage: Stage, stable: bool = True) -> torch.Tensor:
     """[rows, positions] entries after a stage. Unless `stable`, keys alone are compared and tied entries stay put."""
-    low, high = entries.view(len(entries), -1, 2, 1 << stage.mask.bit_length() - 1).unbind(2)
+    low, high = entries.view(len(entries), -1, 2, 1 << (stage.mask.bit_length() - 1)).unbind(2)
     high = high if stage.kind == "clean" else high.flip(-1)
     swap = high > low if stable else keys_in(high) > keys_in(low)
     better = torch.where(swap, high, low)

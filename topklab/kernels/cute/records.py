@@ -12,7 +12,7 @@ from topklab.core.trace import Step
 from topklab.kernels.cute.device.sizes import BINS, PASS_WORDS, PASSES
 from topklab.kernels.cute.network import Stage, indices_in, keys_in
 
-_MOST_WORDS = 1 << 23  # each becomes a few Python objects
+_MAX_WORDS = 1 << 23  # each becomes a few Python objects
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,8 @@ def trace_words(passes: int, network: Sequence[Stage], width: int) -> int:
 
 
 def check_size(rows: int, words: int) -> None:
-    if rows * words > _MOST_WORDS:
-        raise ValueError(f"a trace holds at most {_MOST_WORDS} counts and keys, not {rows} rows of {words}")
+    if rows * words > _MAX_WORDS:
+        raise ValueError(f"a trace holds at most {_MAX_WORDS} counts and keys, not {rows} rows of {words}")
 
 
 def register_steps(network: Sequence[Stage], snapshots: Sequence[torch.Tensor]) -> list[Step]:

@@ -10,7 +10,7 @@ from topklab.kernels.variant import Promises, Variant
 REGISTER = Variant(
     name="register",
     summary="a warp per row: a bitonic network in registers (PyTorch's CuTe DSL design)",
-    limits=f"n <= {plan.REGISTER_MOST_N}",
+    limits=f"n <= {plan.REGISTER_MAX_N}",
     plan=plan.plan_register,
     validate=plan.validate_register,
     options=("largest=False", "sorted=False", "lengths", "index_dtype"),

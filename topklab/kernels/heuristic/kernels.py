@@ -2,6 +2,10 @@
 
 Sizes, strides, k and the direction are run-time arguments that Triton does not specialise on: what it may assume of
 them is said by UNIT and VECTOR alone, so that one kernel serves many shapes.
+
+The dimensions have TorchInductor's names. A row lies along r, the reduced axis, and the rows form a grid of y_count by
+x_count. A tile is Y * X rows of R columns. Each dimension has a stride in the input, such as x_stride, and one in the
+outputs, such as x_out.
 """
 
 import triton
@@ -33,7 +37,7 @@ def select(
     filler: tl.int64,  # the bits of a slot that a short row cannot fill
     lengths: tl.tensor,
     n: tl.int32,
-    part: tl.int32,
+    part: tl.int32,  # the columns in each of a row's `parts`
     largest: tl.int32,
     X: tl.constexpr,
     Y: tl.constexpr,
@@ -48,20 +52,24 @@ def select(
     STAGES: tl.constexpr,
 ) -> None:
     """The top k of one part of TILES * Y * X rows."""
+    # None of this changes a value. It shows the compiler the alignment that it needs to use vector loads.
     y_stride = y_stride // VECTOR * VECTOR
     x_stride = 1 if UNIT == "x" else x_stride // VECTOR * VECTOR
     r_stride = 1 if UNIT == "r" else r_stride // VECTOR * VECTOR
     x_count = x_count // VECTOR * VECTOR if UNIT == "x" else x_count
     n = n // VECTOR * VECTOR if UNIT == "r" else n
 
-    own_part, block = tl.program_id(0) % parts, tl.program_id(0) // parts
+    own_part = tl.program_id(0) % parts
+    block = tl.program_id(0) // parts
     x_blocks = tl.cdiv(x_count, TILES * X).to(tl.int32)
     first = own_part * (part // R) * R
-    lanes, slots = tl.arange(0, Y * X)[:, None], tl.arange(0, K)[None, :]
+    lanes = tl.arange(0, Y * X)[:, None]
+    slots = tl.arange(0, K)[None, :]
     for tile in tl.range(TILES, num_stages=STAGES):
         at_x = ((block % x_blocks).to(tl.int64) * TILES + tile) * X + lanes % X
         at_y = (block // x_blocks).to(tl.int64) * Y + lanes // X
-        live, row = (at_x < x_count) & (at_y < y_count), at_y * x_count + at_x
+        live = (at_x < x_count) & (at_y < y_count)
+        row = at_y * x_count + at_x
         source = x + at_y * y_stride + at_x * x_stride
         length = n if lengths is None else tl.minimum(tl.maximum(tl.load(lengths + row, live, 0), 0), n).to(tl.int32)
         wanted = live & (slots < k)
@@ -107,13 +115,19 @@ def merge_parts(
     PARTS: tl.constexpr,
     BITS: tl.constexpr,
 ) -> None:
-    """Place SLOTS entries of one part: an entry's rank is the number that precede it in all the sorted parts.
+    """Write SLOTS candidates of one part to their places in the outputs, if they win.
+
+    A candidate's rank is the number of entries that precede it in all the parts. Each part is sorted, so a binary
+    search counts those in it.
 
     Only empty entries tie. They go by position, so that the ranks are distinct and every output is written.
     """
-    row, own_part = (tl.program_id(0) // parts).to(tl.int64), tl.program_id(0) % parts
-    slots, others = tl.program_id(1) * SLOTS + tl.arange(0, SLOTS)[:, None], tl.arange(0, PARTS)[None, :]
-    words, runs = x_count * y_count * parts * k, partials + row * parts * k
+    row = (tl.program_id(0) // parts).to(tl.int64)
+    own_part = tl.program_id(0) % parts
+    slots = tl.program_id(1) * SLOTS + tl.arange(0, SLOTS)[:, None]
+    others = tl.arange(0, PARTS)[None, :]
+    words = x_count * y_count * parts * k
+    runs = partials + row * parts * k
     own = tiles.load_entries(runs + own_part * k + slots, words, slots < k, BITS)
 
     ahead = tl.zeros([SLOTS, PARTS], tl.int32)
@@ -127,8 +141,10 @@ def merge_parts(
         span -= half
     rank = tl.sum(tl.where(others == own_part, slots, ahead), 1, keep_dims=True)
 
-    at_x, at_y = row % x_count, row // x_count
-    target, wanted = at_y * y_out + at_x * x_out + rank * r_out, (slots < k) & (rank < k)
+    at_x = row % x_count
+    at_y = row // x_count
+    target = at_y * y_out + at_x * x_out + rank * r_out
+    wanted = (slots < k) & (rank < k)
     _write(values + target, indices + target, own, x + at_y * y_stride + at_x * x_stride, r_stride, filler, wanted)
     if log is not None:
         tl.store(log + row * k + rank, tl.where(tiles.indices_of(own) < 0, -1, own_part), wanted)
@@ -154,7 +170,10 @@ def _read(
 
 @triton.jit
 def _admit(best: tl.tuple, entries: tl.tuple, k: tl.tensor, slots: tl.tensor, BITS: tl.constexpr) -> tl.tuple:
-    """Fold a tile into the running result. Only entries above the k-th so far cost a round, and most tiles have few."""
+    """Fold a tile into the running result. Only entries above the k-th so far cost a round, and most tiles have few.
+
+    The rounds fill their slots from the last to the first, which gives the rising run that the merge needs.
+    """
     kth = _greatest(_where(slots == k - 1, best, tiles.empty(best[0].shape, BITS)))
     rounds = tl.minimum(tl.max(tl.sum(_above(entries, kth).to(tl.int32), 1)), k)
     if rounds > 0:

@@ -12,17 +12,21 @@ from topklab.core.problem import VECTOR_BYTES, Problem
 from topklab.core.trace import Step
 from topklab.kernels.heuristic.plan import TilePlan, grid_of, part_of, sizes_of, slots_of, strides_of
 from topklab.kernels.heuristic.records import steps_of
-from topklab.kernels.heuristic.rules import MOST_SPLITS
+from topklab.kernels.heuristic.rules import MAX_SPLITS
 from topklab.kernels.layout import Tensors
 from topklab.kernels.tile_entries import entry_bits
 from topklab.runtime.program import Program, PythonStage
 
-_MERGED_SLOTS = 4  # per program: with every part, two searches for each of 128 threads
+# The candidates that one program of merge_parts places. It searches up to 64 parts for each, which makes two searches
+# for each of its 128 threads.
+_MERGED_SLOTS = 4
 
 
 def program(problem: Problem, plan: TilePlan, traced: bool) -> Program:
     """One launch and, where it splits the rows, a second that merges the results of their parts."""
-    sizes, grid, bits = sizes_of(problem), grid_of(problem, plan), entry_bits(problem.dtype, problem.n)
+    sizes = sizes_of(problem)
+    grid = grid_of(problem, plan)
+    bits = entry_bits(problem.dtype, problem.n)
     filler = bits_of(torch.tensor(worst_value(problem.dtype, problem.largest), dtype=problem.dtype, device="cpu"))
     strides = (*strides_of(problem), *strides_of(problem, output=True))
     layout = (problem.k, sizes.x, sizes.y, *strides, grid.r, filler.item())
@@ -40,14 +44,15 @@ def program(problem: Problem, plan: TilePlan, traced: bool) -> Program:
         memory = (x, bits_of(values), indices, partials)
         kernels.select[select_grid](*memory, running, *layout, lengths, **constants)
         if is_split:
-            kernels.merge_parts[merge_grid](*memory, origins, *layout, _MERGED_SLOTS, MOST_SPLITS, bits)
+            kernels.merge_parts[merge_grid](*memory, origins, *layout, _MERGED_SLOTS, MAX_SPLITS, bits)
 
     partials_bytes = problem.rows * grid.r * problem.k * bits // 8
     return Program([PythonStage(launch)], partials_bytes if is_split else 0)
 
 
 def trace(problem: Problem, plan: TilePlan, tensors: Tensors) -> list[Step]:
-    tiles, split = ceil_div(problem.n, plan.r_block), grid_of(problem, plan).r > 1
+    tiles = ceil_div(problem.n, plan.r_block)
+    split = grid_of(problem, plan).r > 1
     running = tensors.x.new_empty((problem.rows, tiles, problem.k), dtype=torch.int32)
     origins = running.new_empty((problem.rows, problem.k)) if split else None
     program(problem, plan, True).run(*tensors, running, origins)

@@ -15,7 +15,9 @@ def model(
     problem: Problem, plan: TilePlan, rows: torch.Tensor, lengths: torch.Tensor | None, steps: list[Step] | None
 ) -> torch.Tensor:
     """Padding has the lowest key and comes after every real column, so it loses ties too, as an empty entry does."""
-    k, part, parts = problem.k, part_of(problem, plan), grid_of(problem, plan).r
+    k = problem.k
+    part = part_of(problem, plan)
+    parts = grid_of(problem, plan).r
     ends = torch.full((len(rows), 1), problem.n) if lengths is None else lengths[:, None]
     keys = ordered_keys(rows, problem.largest)
     keys = torch.nn.functional.pad(keys, (0, parts * part - problem.n))

@@ -10,16 +10,28 @@ from topklab.kernels.heuristic import rules
 from topklab.kernels.heuristic.rules import Config, Dims, Hint, Options, Reduction
 from topklab.kernels.variant import Refusal
 
-MOST_K = 1024
+MAX_K = 1024
 # One program may take a round per element, each about 0.3 us, so this keeps the worst input within two seconds.
-MOST_PART = 1 << 22
-MOST_TILE = 16384  # elements; a tile lives in registers
-MOST_PER_THREAD = 128  # elements; the compiler unrolls every step over them
-MOST_NETWORK_K = 64  # a network's code, and the time to compile it, grow with log(k) squared
+MAX_PART = 1 << 22
+MAX_TILE = 16384  # elements; a tile lives in registers
+MAX_ITEMS_PER_THREAD = 128  # The compiler unrolls every step over them.
+MAX_NETWORK_K = 64  # a network's code, and the time to compile it, grow with log(k) squared
 # Each width of the running result and of a row is one more kernel to compile, so the small ones are not told apart.
-_SLOTS = (8, 32, 128, 256, 512, MOST_K)
-_LEAST_COLUMNS = 32
+_SLOTS = (8, 32, 128, 256, 512, MAX_K)
+_MIN_COLUMNS = 32
 _FITTED_TILE = 4096  # what a tile shrinks back to when k has widened it: the rules' largest for more than one row
+
+_WARP = 32
+_MAX_WARPS = 32  # of a block
+_MAX_TILES_PER_PROGRAM = 4096
+
+# The rest are Inductor's numbers.
+_TINY_OUTER_SHAPES = ((512, 512), (256, 1024))  # (x, r): a reduction that fits either gets the hint OUTER_TINY
+_MAX_PERSISTENT_INNER = 1024  # the longest part that takes a single tile, where memory runs along the row
+_MAX_PERSISTENT_OTHER = 64  # and where it does not
+_PROGRAMS_PER_SM = 8  # of its mix-order kernels, in which a program walks many rows
+_MIN_ROWS_PER_PROGRAM = 16
+_MAX_ROWS_PER_PROGRAM = 128
 
 
 @dataclass(frozen=True)
@@ -44,7 +56,7 @@ class TilePlan:
 
 def slots_of(problem: Problem) -> int:
     """The width of the running result."""
-    return next((slots for slots in _SLOTS if slots >= problem.k), MOST_K)
+    return next((slots for slots in _SLOTS if slots >= problem.k), MAX_K)
 
 
 def sizes_of(problem: Problem) -> Dims:
@@ -73,7 +85,8 @@ def reduction_of(problem: Problem) -> Reduction:
     if strides.r == 1:
         hint = Hint.INNER
     elif strides.x == 1:
-        hint = Hint.OUTER_TINY if (r <= 512 and x <= 512) or (r <= 1024 and x <= 256) else Hint.OUTER
+        is_tiny = any(x <= max_x and r <= max_r for max_x, max_r in _TINY_OUTER_SHAPES)
+        hint = Hint.OUTER_TINY if is_tiny else Hint.OUTER
     else:
         hint = Hint.NONE
     # As in Inductor, a dimension scores the bytes that are adjacent along it.
@@ -82,7 +95,7 @@ def reduction_of(problem: Problem) -> Reduction:
         for read, written in zip(strides, strides_of(problem, output=True), strict=True)
     )
     loads = 2 + problem.ragged  # the tile, the winners' values, the lengths
-    r = max(r, slots_of(problem), _LEAST_COLUMNS)
+    r = max(r, slots_of(problem), _MIN_COLUMNS)
     return Reduction(x, r, hint, y, Dims(*scores), loads, stores=2, reductions=2)
 
 
@@ -98,9 +111,9 @@ def persistent_plans(problem: Problem, device: Device, options: Options) -> list
 
 def cooperative_plans(problem: Problem, device: Device, options: Options) -> list[TilePlan]:
     job = reduction_of(problem)
-    split = min(rules.split_of(job, device), job.r // max(slots_of(problem), _LEAST_COLUMNS))
+    split = min(rules.split_of(job, device), job.r // max(slots_of(problem), _MIN_COLUMNS))
     part = rules.rules_for(replace(job, r=job.r // split), device, replace(options, rows_per_program=0))
-    persistent = job.r // split <= (1024 if job.hint is Hint.INNER else 64)  # where Inductor switches
+    persistent = job.r // split <= (_MAX_PERSISTENT_INNER if job.hint is Hint.INNER else _MAX_PERSISTENT_OTHER)
     return _plans(problem, part.persistent() if persistent else part.looped(), persistent, split)
 
 
@@ -109,7 +122,7 @@ def _plans(problem: Problem, configs: list[Config], persistent: bool = False, sp
     plans = []
     for (x, y, r), warps, stages, waves_per_eu in configs:
         columns = max(r, slots_of(problem))
-        rows = max(clamp(x * y * r, _FITTED_TILE, MOST_TILE) // columns, 1)
+        rows = max(clamp(x * y * r, _FITTED_TILE, MAX_TILE) // columns, 1)
         x = min(x, rows)
         tile = (x, min(y, rows // x), columns)
         plans.append(TilePlan(*tile, warps, persistent, split, stages=stages, waves_per_eu=waves_per_eu))
@@ -118,7 +131,8 @@ def _plans(problem: Problem, configs: list[Config], persistent: bool = False, sp
 
 def rows_per_program(problem: Problem, device: Device) -> int:
     """Inductor's choice for its mix-order kernels: about eight programs per SM."""
-    return clamp(previous_power_of_two(problem.rows // (8 * device.sms)), 16, 128)
+    rows = previous_power_of_two(problem.rows // (_PROGRAMS_PER_SM * device.sms))
+    return clamp(rows, _MIN_ROWS_PER_PROGRAM, _MAX_ROWS_PER_PROGRAM)
 
 
 def untimed_choice(problem: Problem, plans: list[TilePlan], device: Device) -> TilePlan:
@@ -133,26 +147,29 @@ def untimed_choice(problem: Problem, plans: list[TilePlan], device: Device) -> T
 
 def validate(problem: Problem, plan: TilePlan) -> Refusal | None:
     """Why the kernels cannot run a plan, whichever variant made it."""
-    if problem.k > MOST_K:
-        return Refusal(f"k is {problem.k}, and the running result holds at most {MOST_K}")
+    if problem.k > MAX_K:
+        return Refusal(f"k is {problem.k}, and the running result holds at most {MAX_K}")
     for name in ("x_block", "y_block", "r_block", "warps", "split", "tiles"):
         size = getattr(plan, name)
         if type(size) is not int or size != next_power_of_two(size):
             return Refusal(f"{name} must be a power of two, not {size!r}")
-    if plan.persistent and problem.n > plan.split * MOST_TILE:
-        return Refusal(f"n is {problem.n}, and a persistent tile holds at most {MOST_TILE} elements")
-    tile, part = plan.elements, part_of(problem, plan)
+    if plan.persistent and problem.n > plan.split * MAX_TILE:
+        return Refusal(f"n is {problem.n}, and a persistent tile holds at most {MAX_TILE} elements")
+    tile = plan.elements
+    part = part_of(problem, plan)
+    threads = _WARP * plan.warps
     faults = {
         f"r_block must be at least {slots_of(problem)} to hold k={problem.k}": plan.r_block < slots_of(problem),
-        f"a tile holds at most {MOST_TILE} elements, not {tile}": tile > MOST_TILE,
+        f"a tile holds at most {MAX_TILE} elements, not {tile}": tile > MAX_TILE,
         f"a persistent tile of {plan.r_block} columns cannot span {part}": plan.persistent and part > plan.r_block,
-        f"one program walks at most {MOST_PART} elements of a row, not {part}": part > MOST_PART,
-        f"a program has at most 32 warps, not {plan.warps}": plan.warps > 32,
-        f"a thread holds at most {MOST_PER_THREAD} elements: add warps": tile > MOST_PER_THREAD * 32 * plan.warps,
-        f"a row splits at most {rules.MOST_SPLITS} ways, not {plan.split}": plan.split > rules.MOST_SPLITS,
-        f"a program takes at most 4096 tiles, not {plan.tiles}": plan.tiles > 4096,
+        f"one program walks at most {MAX_PART} elements of a row, not {part}": part > MAX_PART,
+        f"a program has at most {_MAX_WARPS} warps, not {plan.warps}": plan.warps > _MAX_WARPS,
+        f"a thread holds at most {MAX_ITEMS_PER_THREAD} elements: add warps": tile > MAX_ITEMS_PER_THREAD * threads,
+        f"a row splits at most {rules.MAX_SPLITS} ways, not {plan.split}": plan.split > rules.MAX_SPLITS,
+        f"a program takes at most {_MAX_TILES_PER_PROGRAM} tiles, not {plan.tiles}": plan.tiles
+        > _MAX_TILES_PER_PROGRAM,
         f"stages must be 1, 2 or 3, not {plan.stages!r}": type(plan.stages) is not int or not 1 <= plan.stages <= 3,
-        f"the network takes k up to {MOST_NETWORK_K}": plan.network and problem.k > MOST_NETWORK_K,
+        f"the network takes k up to {MAX_NETWORK_K}": plan.network and problem.k > MAX_NETWORK_K,
         "waves_per_eu is for ROCm, where these kernels have never run": plan.waves_per_eu != 0,
         "it needs more programs than a grid holds": math.prod(grid_of(problem, plan)) >= 2**31,
     }

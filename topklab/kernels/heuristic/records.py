@@ -26,7 +26,8 @@ class PartsMerged(Step):
 
 def steps_of(problem: Problem, plan: TilePlan, running: torch.Tensor, origins: torch.Tensor | None) -> list[Step]:
     """From [rows, tiles, k] running results and, for a split, [rows, k] origins."""
-    part, steps = part_of(problem, plan), list[Step]()
+    part = part_of(problem, plan)
+    steps = list[Step]()
     for row, results in enumerate(running.tolist()):
         for start, best in zip(range(0, problem.n, plan.r_block), results, strict=True):
             steps.append(TileFolded(row, start // part, start, min(start + plan.r_block, problem.n), tuple(best)))

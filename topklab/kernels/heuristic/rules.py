@@ -1,6 +1,7 @@
 """TorchInductor's rules for tiling a reduction, as pure functions. They know nothing of top-k; plan.py applies them.
 
 Every constant here is Inductor's, tuned by its authors on sums and normalisations.
+That is the only reason for any of them, so they stand in the rules without names.
 """
 
 import enum
@@ -11,8 +12,8 @@ from typing import NamedTuple
 from topklab.core.device import Device
 from topklab.core.integers import clamp, next_power_of_two, previous_power_of_two
 
-MOST_SPLITS = 64
-MOST_PERSISTENT_ELEMENTS = 4096
+MAX_SPLITS = 64
+MAX_PERSISTENT_ELEMENTS = 4096
 COMPILERS_CHOICE = 0  # as a number of warps
 
 
@@ -33,7 +34,7 @@ class Dims(NamedTuple):
     r: int
 
 
-MOST_BLOCK = Dims(4096, 1024, 65536)
+MAX_BLOCK = Dims(4096, 1024, 65536)
 _EVEN = Dims(1, 1, 1)
 
 
@@ -68,28 +69,29 @@ class Config(NamedTuple):
     waves_per_eu: int = 0  # ROCm's occupancy request; 0 makes none
 
 
-class _Wish(NamedTuple):
+class _Request(NamedTuple):
     """What one rule asks for, before it is held to the sizes."""
 
     x: int
     r: int
     warps: int | None = None
-    heavy: bool = False  # on registers, which halves the most warps
+    register_heavy: bool = False  # This halves the warps that a block may have.
     waves_per_eu: int = 0
 
 
 def split_of(job: Reduction, device: Device) -> int:
     """How many programs share a row: enough to fill the GPU once."""
-    return clamp(previous_power_of_two(device.sms) // (job.x * job.y), 1, min(job.r, MOST_SPLITS))
+    return clamp(previous_power_of_two(device.sms) // (job.x * job.y), 1, min(job.r, MAX_SPLITS))
 
 
-def share_out(elements: int, sizes: Dims, scores: Dims, start: Dims) -> Dims:
+def grow_block(elements: int, sizes: Dims, scores: Dims, start: Dims) -> Dims:
     """Grow a block to `elements`: double the dimension with the best score and halve that score, until it is full."""
     scores = scores if any(scores) else _EVEN
-    block, left = list(start), {dim: float(score) for dim, score in enumerate(scores)}
+    block = list(start)
+    left = {dim: float(score) for dim, score in enumerate(scores)}
     while math.prod(block) < elements and left:
         dim = max(left, key=left.__getitem__)
-        if block[dim] >= min(sizes[dim], MOST_BLOCK[dim]):
+        if block[dim] >= min(sizes[dim], MAX_BLOCK[dim]):
             del left[dim]
         else:
             block[dim] *= 2
@@ -100,8 +102,8 @@ def share_out(elements: int, sizes: Dims, scores: Dims, start: Dims) -> Dims:
 class CudaRules:
     """The rules for one reduction on one device. Other vendors override what differs."""
 
-    most_warps = 32
-    least_warps = 2
+    max_warps = 32
+    min_warps = 2
     persistent_rows: tuple[int, ...] = (1, 8, 32, 128)
 
     def __init__(self, job: Reduction, device: Device, options: Options) -> None:
@@ -110,20 +112,21 @@ class CudaRules:
     def looped(self) -> list[Config]:
         job = self.job
         work = job.loads + job.reductions
-        heavy = job.x >= 1024 and work >= 10
-        columns = min(job.r, 1024 if heavy or self.device.capability >= (10, 0) else 2048)
+        register_heavy = job.x >= 1024 and work >= 10
+        columns = min(job.r, 1024 if register_heavy or self.device.capability >= (10, 0) else 2048)
         by_hint = {
-            Hint.INNER: _Wish(self.inner_rows(), columns, heavy=heavy),
-            Hint.OUTER: self.outer()._replace(heavy=heavy),
-            Hint.OUTER_TINY: _Wish(self.tiny_rows(), columns, heavy=heavy),
+            Hint.INNER: _Request(self.inner_rows(), columns, register_heavy=register_heavy),
+            Hint.OUTER: self.outer()._replace(register_heavy=register_heavy),
+            Hint.OUTER_TINY: _Request(self.tiny_rows(), columns, register_heavy=register_heavy),
         }
-        asked = [_Wish(max(4096 // job.r, 1), min(job.r, 32768))] if self.options.whole_row and work <= 8 else []
+        asked = [_Request(max(4096 // job.r, 1), min(job.r, 32768))] if self.options.whole_row and work <= 8 else []
         if job.y == 1 and job.hint in by_hint and not self.options.max_autotune:
-            return [self.config(wish) for wish in (*asked, by_hint[job.hint])]
-        return self.whole_list([*asked, *by_hint.values(), _Wish(64, 64), _Wish(8, 512), _Wish(64, 4, warps=8)])
+            return [self.config(request) for request in (*asked, by_hint[job.hint])]
+        general = [_Request(64, 64), _Request(8, 512), _Request(64, 4, warps=8)]
+        return self.whole_list([*asked, *by_hint.values(), *general])
 
-    def whole_list(self, wishes: list[_Wish]) -> list[Config]:
-        return [self.config(wish) for wish in wishes]
+    def whole_list(self, requests: list[_Request]) -> list[Config]:
+        return [self.config(request) for request in requests]
 
     def inner_rows(self) -> int:
         return 2 if self.job.r <= 2048 else 1
@@ -131,20 +134,22 @@ class CudaRules:
     def tiny_rows(self) -> int:
         return max(2 * (256 // self.job.r), 1)
 
-    def outer(self) -> _Wish:
-        x, r, loads = self.job.x, self.job.r, self.job.loads
+    def outer(self) -> _Request:
+        x = self.job.x
+        r = self.job.r
+        loads = self.job.loads
         if x <= 1024:
-            return _Wish(clamp(x // 128, 2, 8), min(r, 64))
+            return _Request(clamp(x // 128, 2, 8), min(r, 64))
         if x // 4096 <= 8:
-            return _Wish(16, 32)
+            return _Request(16, 32)
         if self.options.dynamic_sizes > 1:
-            return _Wish(64, clamp(r // 64, 8, 64))
+            return _Request(64, clamp(r // 64, 8, 64))
         if self.options.dynamic_sizes == 1:
-            return _Wish(64, 1 if loads >= 3 else clamp(r // 128, 1, 8))
+            return _Request(64, 1 if loads >= 3 else clamp(r // 128, 1, 8))
         if loads >= 4 and r > 128:
-            return _Wish(32, 64 if r >= 2048 else 32, warps=4)
+            return _Request(32, 64 if r >= 2048 else 32, warps=4)
         rows = clamp(x // 4096, 64, 256)
-        return _Wish(rows, 512 // rows)
+        return _Request(rows, 512 // rows)
 
     def persistent(self) -> list[Config]:
         if self.options.batch_invariant and self.job.x < 4096:
@@ -156,11 +161,12 @@ class CudaRules:
 
     def one_tile(self) -> list[Config]:
         job = self.job
-        rows = [x for x in self.persistent_rows if x == 1 or x * job.r <= MOST_PERSISTENT_ELEMENTS]
+        rows = [x for x in self.persistent_rows if x == 1 or x * job.r <= MAX_PERSISTENT_ELEMENTS]
         if job.y > 1:
-            sizes, scores = Dims(job.x, job.y, 1), job.scores._replace(r=0)
-            return [self.tiled(share_out(x, sizes, scores, Dims(1, 1, 1))._replace(r=job.r)) for x in rows]
-        configs = [self.config(_Wish(x, job.r, heavy=True)) for x in rows if x <= job.x]
+            sizes = Dims(job.x, job.y, 1)
+            scores = job.scores._replace(r=0)
+            return [self.tiled(grow_block(x, sizes, scores, Dims(1, 1, 1))._replace(r=job.r)) for x in rows]
+        configs = [self.config(_Request(x, job.r, register_heavy=True)) for x in rows if x <= job.x]
         if self.options.max_autotune:
             return configs
         if job.hint is Hint.INNER and job.r >= 256:
@@ -169,52 +175,54 @@ class CudaRules:
 
     def tiny_tile(self) -> Config:
         rows = min(self.tiny_rows(), self.job.x)
-        return self.config(_Wish(rows, self.job.r, warps=rows * self.job.r // 128))
+        return self.config(_Request(rows, self.job.r, warps=rows * self.job.r // 128))
 
     def one_warp(self) -> Config:
         """Many short rows: a single warp needs no shared memory to reduce."""
         return Config(Dims(min(1024 // self.job.r, 8), 1, self.job.r), warps=1)
 
     def several_tiles(self, config: Config) -> list[Config]:
-        walked, r = self.options.rows_per_program, self.job.r
+        walked = self.options.rows_per_program
+        r = self.job.r
         rows = clamp(walked // 32, 4 if r <= 512 else 1, 16)
         stages = clamp(walked // rows // 4, 1, 2 if r > 8192 else 3)
         warps = max(config.warps // 2, 1) if r <= 1024 else config.warps
-        also = 2 if r <= 1024 else min(2 * warps, self.most_warps)
+        also = 2 if r <= 1024 else min(2 * warps, self.max_warps)
         tried = (warps, also) if self.options.max_autotune else (warps,)
         return [Config(config.block._replace(x=rows), count, stages) for count in tried]
 
-    def config(self, wish: _Wish) -> Config:
+    def config(self, request: _Request) -> Config:
         job = self.job
         if job.y > 1:
-            block = share_out(wish.x * wish.r, Dims(job.x, job.y, job.r), job.scores, Dims(1, 1, 4))
-            return self.tiled(block)._replace(waves_per_eu=wish.waves_per_eu)
-        block = Dims(min(wish.x, job.x, MOST_BLOCK.x), 1, min(wish.r, job.r, MOST_BLOCK.r))
-        warps = wish.warps or (wish.r if job.hint is Hint.INNER else block.x * block.r) // 128
-        most = self.most_warps // (1 if wish.r > 8192 else 2) // (2 if wish.heavy else 1)
-        return Config(block, next_power_of_two(clamp(warps, self.least_warps, most)), waves_per_eu=wish.waves_per_eu)
+            block = grow_block(request.x * request.r, Dims(job.x, job.y, job.r), job.scores, Dims(1, 1, 4))
+            return self.tiled(block)._replace(waves_per_eu=request.waves_per_eu)
+        block = Dims(min(request.x, job.x, MAX_BLOCK.x), 1, min(request.r, job.r, MAX_BLOCK.r))
+        warps = request.warps or (request.r if job.hint is Hint.INNER else block.x * block.r) // 128
+        max_warps = self.max_warps // (1 if request.r > 8192 else 2) // (2 if request.register_heavy else 1)
+        warps = next_power_of_two(clamp(warps, self.min_warps, max_warps))
+        return Config(block, warps, waves_per_eu=request.waves_per_eu)
 
     def tiled(self, block: Dims) -> Config:
-        return Config(block, clamp(math.prod(block) // 256, self.least_warps, self.most_warps // 4))
+        return Config(block, clamp(math.prod(block) // 256, self.min_warps, self.max_warps // 4))
 
 
 class RocmRules(CudaRules):
     """A wave has 64 lanes, so half as many make a block."""
 
-    most_warps = 16
-    least_warps = 1
+    max_warps = 16
+    min_warps = 1
     persistent_rows = (1, 4, 8, 16, 32, 64, 128, 256)
 
-    def outer(self) -> _Wish:
-        return _Wish(64, 8)
+    def outer(self) -> _Request:
+        return _Request(64, 8)
 
     def inner_rows(self) -> int:
         return 1 if self.job.x <= 64 else super().inner_rows()
 
-    def whole_list(self, wishes: list[_Wish]) -> list[Config]:
-        wide = [_Wish(1024, 8, warps=4, waves_per_eu=2), _Wish(512, 8, warps=4, waves_per_eu=1)]
-        configs = super().whole_list(wishes + wide)
-        return [c for c in configs if c.block.x * self.options.fused_block <= MOST_PERSISTENT_ELEMENTS]
+    def whole_list(self, requests: list[_Request]) -> list[Config]:
+        wide = [_Request(1024, 8, warps=4, waves_per_eu=2), _Request(512, 8, warps=4, waves_per_eu=1)]
+        configs = super().whole_list(requests + wide)
+        return [c for c in configs if c.block.x * self.options.fused_block <= MAX_PERSISTENT_ELEMENTS]
 
     def one_tile(self) -> list[Config]:
         configs = super().one_tile()

@@ -9,13 +9,13 @@ from topklab.core.device import Device
 from topklab.core.problem import Problem
 from topklab.kernels.heuristic import launch, plan
 from topklab.kernels.heuristic.model import model
-from topklab.kernels.heuristic.plan import MOST_K, MOST_PART, MOST_TILE, TilePlan
+from topklab.kernels.heuristic.plan import MAX_K, MAX_PART, MAX_TILE, TilePlan
 from topklab.kernels.heuristic.rules import Options
 from topklab.kernels.variant import Refusal, Variant
 
 Lister = Callable[[Problem, Device, Options], list[TilePlan]]
 
-_MOST_NETWORK_PER_THREAD = 32  # elements; a network is unrolled over them, and autotune must compile it
+_MAX_NETWORK_PER_THREAD = 32  # elements; a network is unrolled over them, and autotune must compile it
 
 
 def _own_plan(lister: Lister, problem: Problem, device: Device) -> TilePlan | Refusal:
@@ -29,7 +29,7 @@ def _candidates(lister: Lister, problem: Problem, device: Device) -> list[TilePl
     options = Options(max_autotune=True, whole_row=True)
     walking = replace(options, rows_per_program=plan.rows_per_program(problem, device))
     listed = [found for asked in (Options(), options, walking) for found in lister(problem, device, asked)]
-    small = [found for found in listed if found.elements <= _MOST_NETWORK_PER_THREAD * 32 * found.warps]
+    small = [found for found in listed if found.elements <= _MAX_NETWORK_PER_THREAD * 32 * found.warps]
     return list(dict.fromkeys(listed + [replace(found, network=True) for found in small]))
 
 
@@ -46,7 +46,7 @@ def _variant(name: str, summary: str, limits: str, lister: Lister, **fixed: Any)
     return Variant(
         name,
         f"Triton, planned by TorchInductor's rules: {summary}",
-        f"k <= {MOST_K}, {limits}",
+        f"k <= {MAX_K}, {limits}",
         plan=functools.partial(_own_plan, lister),
         validate=functools.partial(_validate, fixed),
         options=("largest=False", "sorted=False", "lengths", "index_dtype"),
@@ -61,18 +61,18 @@ VARIANTS = (
     _variant(
         "looped",
         "a program walks its rows, a tile at a time",
-        f"n <= {MOST_PART}",
+        f"n <= {MAX_PART}",
         plan.looped_plans,
         persistent=False,
         split=1,
     ),
     _variant(
-        "persistent", "one tile holds whole rows", f"n <= {MOST_TILE}", plan.persistent_plans, persistent=True, split=1
+        "persistent", "one tile holds whole rows", f"n <= {MAX_TILE}", plan.persistent_plans, persistent=True, split=1
     ),
     _variant(
         "cooperative",
         "up to 64 programs share a row, and a second launch merges their parts",
-        f"at most {MOST_PART} elements of a row per program",
+        f"at most {MAX_PART} elements of a row per program",
         plan.cooperative_plans,
     ),
 )

@@ -10,9 +10,9 @@ from topklab.core.problem import VECTOR_BYTES, Problem
 from topklab.core.trace import Step
 from topklab.kernels.layout import TENSORS, Tensors, layout_of, trace_buffer
 from topklab.kernels.reduce import records
-from topklab.kernels.reduce.blueprint import WIDENED, Blueprint, Instruction, ReducePlan
-from topklab.kernels.reduce.limits import most_threads
 from topklab.kernels.reduce.plan import launches
+from topklab.kernels.reduce.plan_types import WIDENED, Blueprint, Instruction, ReducePlan
+from topklab.kernels.reduce.validation import max_threads
 from topklab.runtime.nvrtc import CudaSource
 from topklab.runtime.parameters import pointer, u32
 from topklab.runtime.program import Kernel, Program, lay_out_scratch
@@ -40,7 +40,7 @@ def sources(instruction: Instruction, problem: Problem, made: ReducePlan, traced
             ACCUMULATOR_BITS=blueprint.accumulator_bits,
             ADDRESS_BITS=blueprint.address_bits,
             CHECKED=blueprint.checked,
-            MOST_THREADS=most_threads(problem, blueprint),
+            MAX_THREADS=max_threads(problem, blueprint),
             MERGES_PARTS=number > 0,
             TRACED=traced,
         )

@@ -10,8 +10,8 @@ from topklab.core.problem import Problem
 from topklab.core.selection import stable_top
 from topklab.core.trace import Step
 from topklab.kernels.reduce import records
-from topklab.kernels.reduce.blueprint import Instruction, ReducePlan
 from topklab.kernels.reduce.plan import launches
+from topklab.kernels.reduce.plan_types import Instruction, ReducePlan
 
 _EMPTY = -1
 
@@ -50,20 +50,24 @@ def _keys(instruction: Instruction, x: torch.Tensor, largest: bool) -> torch.Ten
     """The twin of the rankings in instructions.cuh."""
     if not x.is_floating_point():
         return ordered_keys(x, largest)
-    bits, nan_beats_lowest = bits_of(x), instruction.extreme and not largest
+    bits = bits_of(x)
+    nan_beats_lowest = instruction.extreme and not largest
     highest = torch.iinfo(bits.dtype).max
     if instruction.indices:
         keys = ordered_keys(x, largest)
         return keys.masked_fill_(x.isnan(), highest) if nan_beats_lowest else keys
     total = torch.where(bits < 0, bits ^ highest, bits)
     nans = round(1 / torch.finfo(x.dtype).eps) - 1  # of one sign
-    return total - nans if largest else ~total - nans if nan_beats_lowest else ~(total - nans)
+    if largest:
+        return total - nans
+    return ~total - nans if nan_beats_lowest else ~(total - nans)
 
 
 def _entries(keys: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
     """A non-negative int64 per element, greater for a better one. 64-bit keys make room by becoming their ranks."""
     ranks = keys.unique(return_inverse=True)[1] if keys.itemsize == 8 else keys.long() - torch.iinfo(keys.dtype).min
-    positions = torch.arange(n := keys.shape[1])
+    n = keys.shape[1]
+    positions = torch.arange(n)
     return ranks.mul_(n).add_(positions.flip(0)).masked_fill_(positions >= lengths[:, None], _EMPTY)
 
 
@@ -75,26 +79,37 @@ def _indices(entries: torch.Tensor, n: int) -> torch.Tensor:
 
 def _stages(problem: Problem, made: ReducePlan, entries: torch.Tensor, lengths: torch.Tensor) -> Iterator[torch.Tensor]:
     """[rows, lists, up to k] after reading, and after each merge level. Lists are sorted only to be shown."""
-    k, along, members = problem.k, made.blueprint.along, made.settings.members
+    k = problem.k
+    along = made.blueprint.along
+    members = made.settings.members
     if along == 1:
-        yield (lists := _best(_deal(entries, members), k))
+        lists = _best(_striped(entries, members), k)
+        yield lists
     else:
-        tail_at = (lengths - lengths % along)[:, None] + torch.arange(along)
-        in_tail, tail_at = tail_at < lengths[:, None], tail_at.clamp(max=problem.n - 1)
-        tail = entries.gather(1, tail_at).masked_fill(~in_tail, _EMPTY)
-        entries.masked_fill_(torch.arange(problem.n) >= (lengths - lengths % along)[:, None], _EMPTY)
-        yield (lists := _best(_deal(entries, members * along), k))
-        yield (lists := _best(torch.cat([lists.reshape(problem.rows, members, -1), _deal(tail, members)], -1), k))
+        # Each component of a vector has a list of its own. The elements after the last whole vector join when a
+        # thread merges those lists.
+        tail_start = (lengths - lengths % along)[:, None]
+        tail_positions = tail_start + torch.arange(along)
+        tail = entries.gather(1, tail_positions.clamp(max=problem.n - 1))
+        tail.masked_fill_(tail_positions >= lengths[:, None], _EMPTY)
+        entries.masked_fill_(torch.arange(problem.n) >= tail_start, _EMPTY)
+        lists = _best(_striped(entries, members * along), k)
+        yield lists
+        lists = _best(torch.cat([lists.reshape(problem.rows, members, -1), _striped(tail, members)], -1), k)
+        yield lists
     for number, launch in enumerate(launches(problem, made)):
-        if number:
-            yield (lists := _best(_deal(lists.transpose(1, 2), launch.settings.team).transpose(1, 2).flatten(2), k))
+        if number > 0:  # The members of the second launch take the parts' lists in turn.
+            by_member = _striped(lists.transpose(1, 2), launch.settings.team).transpose(1, 2)
+            lists = _best(by_member.flatten(2), k)
+            yield lists
         for _ in range(launch.settings.team.bit_length() - 1):
-            yield (lists := _best(lists.reshape(problem.rows, lists.shape[1] // 2, -1), k))
+            lists = _best(lists.reshape(problem.rows, lists.shape[1] // 2, -1), k)
+            yield lists
 
 
-def _deal(items: torch.Tensor, hands: int) -> torch.Tensor:
-    """[..., n] to [..., hands, n / hands]: item i goes to hand i % hands."""
-    return pad(items, (0, -items.shape[-1] % hands), value=_EMPTY).unflatten(-1, (-1, hands)).transpose(-1, -2)
+def _striped(items: torch.Tensor, threads: int) -> torch.Tensor:
+    """[..., n] to [..., threads, n / threads], in which item i goes to thread i % threads."""
+    return pad(items, (0, -items.shape[-1] % threads), value=_EMPTY).unflatten(-1, (-1, threads)).transpose(-1, -2)
 
 
 def _best(entries: torch.Tensor, k: int) -> torch.Tensor:

@@ -8,11 +8,11 @@ import torch
 
 from topklab.core.problem import Problem
 from topklab.core.trace import Step
-from topklab.kernels.reduce.blueprint import WARP, ReducePlan
 from topklab.kernels.reduce.plan import launches
+from topklab.kernels.reduce.plan_types import WARP, ReducePlan
 
 Via = Literal["registers", "shuffle", "shared", "global"]
-_MOST_TRACED_SLOTS = 1 << 25
+_MAX_TRACED_SLOTS = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ def levels(made: ReducePlan, merges_parts: bool) -> list[Level]:
 
 def check_size(problem: Problem, made: ReducePlan) -> None:
     slots = problem.rows * made.settings.members * (made.blueprint.along + len(levels(made, False))) * problem.k
-    if slots > _MOST_TRACED_SLOTS:
-        raise ValueError(f"this trace would hold {slots} slots and the limit is {_MOST_TRACED_SLOTS}; trace fewer rows")
+    if slots > _MAX_TRACED_SLOTS:
+        raise ValueError(f"this trace would hold {slots} slots and the limit is {_MAX_TRACED_SLOTS}; trace fewer rows")
 
 
 def steps_of(problem: Problem, made: ReducePlan, snapshots: Iterable[torch.Tensor]) -> list[Step]:

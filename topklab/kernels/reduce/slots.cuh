@@ -7,7 +7,8 @@ namespace topklab {
 // What a slot holds. A greater entry is better, and 0 is empty.
 using Entry = Conditional<ACCUMULATOR_BITS == 32, u32, Conditional<ACCUMULATOR_BITS == 64, u64, u128>>;
 
-// The top three words of an entry. They keep 300 slots of 64-bit keys under 4 KiB.
+// The top three words of a 128-bit entry: a 64-bit key and a 32-bit position. With all four words, 300 slots would take
+// more than 4 KiB of a thread's local memory.
 struct ThreeWords {
   u32 high, middle, low;
 
@@ -45,21 +46,25 @@ struct Slots {
     }
   }
 
-  // The first half of a merge with the sorted list other(0), other(1), ...: slot i meets its mirror image there. That
-  // leaves the best of both lists, falling and then rising. Both ends move at once, so two lanes may swap by shuffles.
+  // The first half of a merge with the sorted list other(0), other(1), ... Each slot keeps the better of itself and its
+  // mirror image in that list. This leaves the best of both lists as a bitonic sequence, which falls and then rises.
+  //
+  // A slot and its mirror image are both fetched before either is written. Otherwise, where two lanes take from each
+  // other by shuffles, one would read a slot that the other has already changed.
   template <typename Other>
   TOPKLAB_DEVICE void take_best(Other other, int depth) {
 #pragma unroll UNROLLING
     for (int i = 0; i < (depth + 1) / 2; ++i) {
       const int mirror = depth - 1 - i;
-      const Entry for_front = other(mirror), for_back = i == mirror ? for_front : other(i);
+      const Entry for_front = other(mirror);
+      const Entry for_back = i == mirror ? for_front : other(i);
       cells[i] = max_of<Entry>(cells[i], for_front);
       cells[mirror] = max_of<Entry>(cells[mirror], for_back);
     }
   }
 
-  // The second half: a bitonic merge. It counts from the last slot, as if unbeatable entries stood before the first,
-  // so the depth need not be a power of two.
+  // The second half of a merge, which sorts the bitonic sequence. It counts from the last slot, as if unbeatable
+  // entries stood before the first, so the depth need not be a power of two.
   template <int DISTANCE = 1>
   TOPKLAB_DEVICE void restore_order(int depth) {
     if constexpr (2 * DISTANCE < SLOTS) restore_order<2 * DISTANCE>(depth);  // the longest distance goes first
@@ -76,9 +81,11 @@ struct Slots {
 
  private:
   TOPKLAB_DEVICE void order(int front, int back) {
-    Entry first = cells[front], second = cells[back];
+    Entry first = cells[front];
+    Entry second = cells[back];
     compare_exchange(first, second);
-    cells[front] = first, cells[back] = second;
+    cells[front] = first;
+    cells[back] = second;
   }
 };
 

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from topklab.kernels.reduce import launch, limits, model, plan
-from topklab.kernels.reduce.blueprint import ROUTINES, TOP_K, Instruction
+from topklab.kernels.reduce import launch, model, plan, validation
+from topklab.kernels.reduce.plan_types import ROUTINES, TOP_K, Instruction
 from topklab.kernels.variant import Variant
 
 _DESCRIPTIONS = {
@@ -16,13 +16,13 @@ _DESCRIPTIONS = {
 
 def variant_of(routine: str | None, instruction: Instruction) -> Variant:
     """A routine running an instruction; with None, whichever routine is fastest."""
-    summary, bounds = _DESCRIPTIONS[routine]
+    summary, limits = _DESCRIPTIONS[routine]
     return Variant(
         name=routine or "reduce",
         summary=summary,
-        limits=f"{bounds}; k <= 330 for 64-bit dtypes",
+        limits=f"{limits}; k <= 330 for 64-bit dtypes",
         plan=partial(plan.plan, routine, instruction),
-        validate=partial(limits.validate, routine, instruction),
+        validate=partial(validation.validate, routine, instruction),
         options=("largest=False", "sorted=False", "lengths", "index_dtype"),
         program=partial(launch.program, instruction),
         trace=partial(launch.trace, instruction),

@@ -39,33 +39,39 @@ def streaming_topk(
 ) -> None:
     rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     live = rows < n_rows
-    rows = tl.minimum(rows, n_rows - 1)  # spare rows read the last one, so loads need no row mask
+    rows = tl.minimum(rows, n_rows - 1)  # Rows past the end read the last row again, so the loads need no row mask.
     x = _pointer(x_address, DTYPE)
-    if VECTOR > 1:  # no value changes: this tells the compiler what it needs for 16-byte loads
+    if VECTOR > 1:
+        # None of this changes a value. It shows the compiler the alignment that it needs to use 16-byte loads.
         x = tl.multiple_of(x_address.to(tl.int64).to(x.dtype), 16)
-        axis_stride, n = 1, n // VECTOR * VECTOR
-        outer_stride, inner_stride = outer_stride // VECTOR * VECTOR, inner_stride // VECTOR * VECTOR
+        axis_stride = 1
+        n = n // VECTOR * VECTOR
+        outer_stride = outer_stride // VECTOR * VECTOR
+        inner_stride = inner_stride // VECTOR * VECTOR
     x += rows // inner * outer_stride + rows % inner * inner_stride
     out = rows // inner * out_outer_stride + rows % inner * out_inner_stride
     lengths = _lengths(lengths_address, wide_lengths, rows, n)
 
-    slots, offsets = tl.arange(0, SLOTS)[None, :], tl.arange(0, COLUMNS)[None, :]
-    blocks, sweeps = tl.cdiv(n, COLUMNS), tl.cdiv(k, SLOTS) if SWEEPS else 1
-    # The last winner of the sweep before: only what ranks after it is still in play.
-    last_key, last_index = tl.full([ROWS, 1], 2**63 - 1, tl.int64), tl.full([ROWS, 1], -1, tl.int64)
+    slots = tl.arange(0, SLOTS)[None, :]
+    offsets = tl.arange(0, COLUMNS)[None, :]
+    blocks = tl.cdiv(n, COLUMNS)
+    sweeps = tl.cdiv(k, SLOTS) if SWEEPS else 1
+    # A k above SLOTS takes several sweeps over the row. Each looks only at what ranks after the last winner so far.
+    last_key = tl.full([ROWS, 1], 2**63 - 1, tl.int64)
+    last_index = tl.full([ROWS, 1], -1, tl.int64)
     for sweep in range(sweeps):
         best = tiles.empty([ROWS, SLOTS], BITS)
         # The walk goes backwards, so only its first load can cross the end of the row.
         columns = (blocks - 1) * COLUMNS + offsets
-        ahead = tl.load(x + columns.to(tl.int64) * axis_stride, columns < n)
+        prefetched = tl.load(x + columns.to(tl.int64) * axis_stride, columns < n)
         for step in range(blocks):
             block = blocks - 1 - step
             columns = block * COLUMNS + offsets
-            keys = tiles.ordered_keys(ahead, largest)
-            ahead = tl.load(x + (columns - COLUMNS).to(tl.int64) * axis_stride, block > 0)
+            keys = tiles.ordered_keys(prefetched, largest)
+            prefetched = tl.load(x + (columns - COLUMNS).to(tl.int64) * axis_stride, block > 0)
             in_play = columns < lengths
             if SWEEPS:
-                in_play &= (keys < last_key) | (keys == last_key) & (columns > last_index)
+                in_play &= (keys < last_key) | ((keys == last_key) & (columns > last_index))
             best = tiles.merge(best, tiles.pack(keys, columns, in_play, BITS))
             if log is not None:
                 record = log + (((rows * sweeps + sweep) * blocks + block) * SLOTS + slots) * 2
@@ -74,13 +80,15 @@ def streaming_topk(
 
         winners = tiles.indices_of(best).to(tl.int64)
         ranks = (sweep * SLOTS + slots).to(tl.int64)
-        targets, wanted = out + ranks * out_axis_stride, live & (ranks < k)
+        targets = out + ranks * out_axis_stride
+        wanted = live & (ranks < k)
         _copy_values(values_address, targets, x + winners * axis_stride, winners >= 0, filler_bits, wanted)
         tl.store(_pointer(indices_address, tl.int64) + targets, winners, wanted & (wide_indices != 0))
         tl.store(_pointer(indices_address, tl.int32) + targets, winners, wanted & (wide_indices == 0))
         if SWEEPS:
-            last_key, last_index = _last_slot(tiles.keys_of(best).to(tl.int64)), _last_slot(winners)
-            lengths = tl.where(last_index < 0, 0, lengths)
+            last_key = _last_slot(tiles.keys_of(best).to(tl.int64))
+            last_index = _last_slot(winners)
+            lengths = tl.where(last_index < 0, 0, lengths)  # This row has run out of elements.
 
 
 @triton.jit

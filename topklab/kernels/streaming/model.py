@@ -10,17 +10,18 @@ from topklab.core.trace import Step
 from topklab.kernels.streaming import records
 from topklab.kernels.streaming.plan import StreamingPlan
 
-_EMPTY, _LOW = -(2**63), 2**32 - 1
+_EMPTY = -(2**63)
+_INDEX_MASK = 2**32 - 1
 
 
 def pack(keys: torch.Tensor) -> torch.Tensor:
     """Keys above inverted indices, in int64. A 64-bit key gives way to its rank, which compares alike and fits."""
     narrow = keys.unique(return_inverse=True)[1] if keys.itemsize == 8 else keys.long()
-    return narrow << 32 | _LOW - torch.arange(keys.shape[1])
+    return (narrow << 32) | (_INDEX_MASK - torch.arange(keys.shape[1]))
 
 
 def indices_of(entries: torch.Tensor) -> torch.Tensor:
-    return torch.where(entries == _EMPTY, -1, _LOW - (entries & _LOW))
+    return torch.where(entries == _EMPTY, -1, _INDEX_MASK - (entries & _INDEX_MASK))
 
 
 def walk(entries: torch.Tensor, columns: int, slots: int) -> Iterator[torch.Tensor]:

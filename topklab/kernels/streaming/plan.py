@@ -9,9 +9,13 @@ from topklab.kernels.variant import Refusal
 
 # Few sizes, because each one is a Triton compile. A greater k takes several sweeps over the row.
 SLOTS = (4, 8, 32, 128)
-_TILE, _WARPS = 1024, 4  # eight elements per thread, as in the published 32 x 32 tile
-_LARGEST_TILE = 8192
-_MOST_VISITS = 2**31 - _LARGEST_TILE  # one program walks the whole row, which at this length takes seconds
+# The published kernel's tile is 32 rows of 32 columns, with eight elements per thread.
+_TILE = 1024
+_MIN_COLUMNS = 32
+_WARPS = 4
+_MAX_WARPS = 32  # of a block
+_MAX_TILE = 8192
+_MAX_VISITS = 2**31 - _MAX_TILE  # one program walks the whole row, which at this length takes seconds
 
 
 @dataclass(frozen=True)
@@ -30,9 +34,11 @@ class StreamingPlan:
 
 def plan(problem: Problem, device: Device) -> StreamingPlan | Refusal:
     slots = next((slots for slots in SLOTS if slots >= problem.k), SLOTS[-1])
-    columns = max(32, slots)
-    if problem.n > _TILE // 2 and problem.rows * columns < _TILE * device.sms:
-        columns = _TILE  # tiles of many rows would leave SMs idle during a long walk
+    columns = max(_MIN_COLUMNS, slots)
+    # If tiles of many rows are too few to give every SM one, SMs would idle during a long walk. Then a tile is one row.
+    leaves_sms_idle = problem.rows * columns < _TILE * device.sms
+    if leaves_sms_idle and problem.n > _TILE // 2:
+        columns = _TILE
     chosen = StreamingPlan(_TILE // columns, columns, slots, _WARPS)
     return validate(problem, chosen, device) or chosen
 
@@ -42,12 +48,13 @@ def validate(problem: Problem, plan: StreamingPlan, device: Device) -> Refusal |
         return Refusal(f"it needs a StreamingPlan, not {type(plan).__name__}")
     if any(type(size) is not int or size != next_power_of_two(size) for size in vars(plan).values()):
         return Refusal("rows, columns, slots and warps must be powers of two")
-    if plan.columns < max(32, plan.slots):
-        return Refusal("a block needs at least 32 columns, and as many as there are slots")
-    if plan.rows * plan.columns > _LARGEST_TILE or plan.warps > 32:
-        return Refusal(f"a tile holds at most {_LARGEST_TILE} elements, in at most 32 warps")
-    if (visits := problem.n * plan.sweeps(problem)) > _MOST_VISITS:
-        return Refusal(f"one program would visit {visits} elements of a row, and the limit is {_MOST_VISITS}")
+    if plan.columns < max(_MIN_COLUMNS, plan.slots):
+        return Refusal(f"a block needs at least {_MIN_COLUMNS} columns, and as many as there are slots")
+    if plan.rows * plan.columns > _MAX_TILE or plan.warps > _MAX_WARPS:
+        return Refusal(f"a tile holds at most {_MAX_TILE} elements, in at most {_MAX_WARPS} warps")
+    visits = problem.n * plan.sweeps(problem)
+    if visits > _MAX_VISITS:
+        return Refusal(f"one program would visit {visits} elements of a row, and the limit is {_MAX_VISITS}")
     if ceil_div(problem.rows, plan.rows) >= 2**31:
         return Refusal(f"{problem.rows} rows need more programs than a grid has")
     return None

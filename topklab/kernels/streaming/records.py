@@ -8,7 +8,7 @@ from topklab.core.problem import Problem
 from topklab.core.trace import Step
 from topklab.kernels.streaming.plan import StreamingPlan
 
-_MOST_TRACED_SLOTS = 1 << 23  # steps are Python objects
+_MAX_TRACED_SLOTS = 1 << 23  # steps are Python objects
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class RunningTop(Step):
 def new_log(problem: Problem, plan: StreamingPlan, device: torch.device) -> torch.Tensor:
     """Room for [row, sweep, block, slot, (index, key)]."""
     shape = torch.Size((problem.rows, plan.sweeps(problem), plan.blocks(problem), plan.slots))
-    if shape.numel() > _MOST_TRACED_SLOTS:
-        raise ValueError(f"a streaming trace holds at most {_MOST_TRACED_SLOTS} slots, not {shape.numel()}")
+    if shape.numel() > _MAX_TRACED_SLOTS:
+        raise ValueError(f"a streaming trace holds at most {_MAX_TRACED_SLOTS} slots, not {shape.numel()}")
     return torch.empty((*shape, 2), dtype=torch.int64, device=device)
 
 

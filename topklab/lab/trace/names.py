@@ -10,7 +10,7 @@ from topklab.kernels.cute import plan as cute_plan
 from topklab.kernels.cute import records as cute
 from topklab.kernels.heuristic import plan as heuristic_plan
 from topklab.kernels.heuristic import records as heuristic
-from topklab.kernels.reduce import blueprint as reduce_plan
+from topklab.kernels.reduce import plan_types as reduce_plan
 from topklab.kernels.reduce import records as reduce
 from topklab.kernels.sieve import plan_types as sieve_plans
 from topklab.kernels.sieve import records as sieve

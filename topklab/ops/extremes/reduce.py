@@ -9,7 +9,7 @@ from topklab.calls.explain import as_variant_and_plan
 from topklab.core.device import Device
 from topklab.core.errors import UnsupportedError
 from topklab.kernels.reduce import plan as planner
-from topklab.kernels.reduce.blueprint import ReducePlan
+from topklab.kernels.reduce.plan_types import ReducePlan
 from topklab.kernels.variant import Refusal
 from topklab.ops.extremes.operator import REDUCE
 from topklab.ops.extremes.request import ReduceRequest, check, instruction_of, problem_of

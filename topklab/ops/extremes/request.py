@@ -11,7 +11,7 @@ from topklab.calls.pieces import Pieces, problem_and_pieces
 from topklab.core.keys import DTYPES, dtype_name
 from topklab.core.problem import Problem
 from topklab.core.torch_private import check_size
-from topklab.kernels.reduce.blueprint import ROUTINES, WIDENED, Instruction
+from topklab.kernels.reduce.plan_types import ROUTINES, WIDENED, Instruction
 
 EXTREMES = ("max", "min")
 _INSTRUCTIONS = (*EXTREMES, "largest", "smallest")

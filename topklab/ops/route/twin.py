@@ -46,8 +46,8 @@ def _choose(router: Router, choice_scores: torch.Tensor, experts_per_group_score
     size = router.group_size
     group_best = topk(choice_scores.unflatten(1, (router.groups, size)), min(experts_per_group_score, size)).values
     groups = _ascending_top(group_best.sum(2), router.top_groups)
-    candidates = (groups[:, :, None] * size + torch.arange(size, device=choice_scores.device)).flatten(1)
-    return candidates.gather(1, _ascending_top(choice_scores.gather(1, candidates), router.k))
+    eligible = (groups[:, :, None] * size + torch.arange(size, device=choice_scores.device)).flatten(1)
+    return eligible.gather(1, _ascending_top(choice_scores.gather(1, eligible), router.k))
 
 
 def _ascending_top(choice_scores: torch.Tensor, k: int) -> torch.Tensor:

@@ -11,7 +11,7 @@ from topklab.core.problem import Problem, describe
 from topklab.dispatch.choice import candidates_of
 from topklab.dispatch.registry import lookup
 from topklab.kernels.reduce import plan as reduce_planner
-from topklab.kernels.reduce.blueprint import TOP_K
+from topklab.kernels.reduce.plan_types import TOP_K
 from topklab.kernels.variant import Refusal
 from topklab.lab.bench import contestants
 from topklab.lab.bench.contestants import Contestant

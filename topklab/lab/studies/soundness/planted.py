@@ -51,8 +51,8 @@ class ShiftedTooFar(Cascade):
 class FilterByLastKey(Cascade):
     """A thread's filter remembers the key that it inserted, and not the key that fell off."""
 
-    def _walk_on(self, thread: int, start: int, floor: int) -> Thread:
-        return super()._walk_on(thread, start, self.shares[thread][start - 1] if start else floor)
+    def _walk_on(self, thread: int, start: int, bound: int) -> Thread:
+        return super()._walk_on(thread, start, self.shares[thread][start - 1] if start else bound)
 
 
 class MergeDropsTies(Cascade):

@@ -51,7 +51,7 @@ TOPKLAB_DEVICE void for_each_striped(Body body) {
 }
 
 // Copies the bias to shared memory in two steps, so that the first row's loads can start in between and the block waits
-// for both at once. Past the last expert the bias is -inf, which keeps the padding from winning whatever its score is.
+// for both at once. Past the last expert the bias is -inf. Otherwise the padding, whose sigmoid is 0, could win.
 class BiasLoader {
   static constexpr int PADDED_EXPERTS = BIASED ? TEAM * ITEMS_PER_THREAD : 0;
   Bias::Bits items[ceil_div(TEAM * ITEMS_PER_THREAD, BLOCK_THREADS)];
