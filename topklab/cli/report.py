@@ -1,5 +1,8 @@
 """topklab report."""
 
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -34,7 +37,7 @@ def report(
 
     Exits with 1 if a study failed; the others' results are kept.
     """
-    with explained():
+    with explained(), _exiting_on_sigterm():
         names, given = _split(words or [])
         notebooks = require("topklab.lab.report.notebooks", "report")
         page = require("topklab.lab.report.page", "report") if html else None
@@ -52,6 +55,20 @@ def report(
     typer.echo(f"Wrote {out / 'index.html' if html else out}")
     if failed:
         raise typer.Exit(1)
+
+
+@contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """Let SIGTERM unwind the stack as Ctrl-C does. By default it ends Python at once, and temporary files remain."""
+
+    def stop(number: int, _frame: object) -> None:
+        raise SystemExit(128 + number)  # the status that a shell gives a process that the signal killed
+
+    previous = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _split(words: list[str]) -> tuple[list[str], dict[str, str]]:

@@ -3,7 +3,6 @@
 import itertools
 import math
 import tempfile
-import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +19,8 @@ from topklab.lab.assets import NOTEBOOKS
 from topklab.lab.report.grid import Grid
 
 _MAX_RUNS = 200  # of one study in a grid: each starts a kernel, and adds its charts to the one page
-_READING_ORDER = ("tour", "anatomy", "soundness", "datacenter", "speed", "landscape", "heuristics")
+# The studies that answer a question come before the notebooks that teach, so that the first screen has all answers.
+_READING_ORDER = ("speed", "datacenter", "soundness", "landscape", "heuristics", "anatomy", "tour")
 
 
 @dataclass(frozen=True)
@@ -119,14 +119,17 @@ def settings_of(job: Job) -> str:
 def execute(study: Study, parameters: dict[str, Any], path: Path, show_progress: bool = True) -> Outcome:
     """Run the notebook into `path`, in the current folder and with this Python. A failing cell is not raised."""
     error = None
-    with replacing(path) as draft:
+    # papermill rewrites its output after every cell. That draft and the kernel's files stay out of the user's folder,
+    # where a process that is killed outright would leave them behind.
+    with tempfile.TemporaryDirectory(prefix="topklab-") as scratch:
+        draft = Path(scratch) / "draft.ipynb"
         try:
             papermill.execute_notebook(
                 _escape_braces(study.path),
                 _escape_braces(draft),
                 parameters,
                 progress_bar={"desc": study.name, "leave": False, "disable": None} if show_progress else False,
-                kernel_manager_class=_OwnPython,
+                kernel_manager_class=_own_python(Path(scratch)),
                 extra_arguments=["--IPKernelApp.log_level=CRITICAL"],  # it may log its own shutdown as an error
             )
         except papermill.PapermillExecutionError as failure:
@@ -134,15 +137,28 @@ def execute(study: Study, parameters: dict[str, Any], path: Path, show_progress:
         except DeadKernelError:
             error = "Its Python process died, or was interrupted."
         notebook = nbformat.read(draft, as_version=4)
+    with replacing(path) as finished:
+        nbformat.write(notebook, finished)
     return Outcome(study.name, notebook, error)
 
 
-class _OwnPython(AsyncKernelManager):
-    """Ignores installed kernels: the user's `python3` may be another environment, without topklab."""
+def _own_python(folder: Path) -> type[AsyncKernelManager]:
+    """A manager that starts this very Python, and talks to it through files in the folder, without opening a port.
 
-    def __init__(self, **options: Any) -> None:
-        sockets = str(Path(tempfile.gettempdir()) / f"topklab-{uuid.uuid4().hex}")  # no port is opened
-        super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), transport="ipc", ip=sockets, **options)
+    It ignores installed kernels, since the user's `python3` may be another environment, without topklab.
+    """
+
+    class OwnPython(AsyncKernelManager):
+        def __init__(self, **options: Any) -> None:
+            super().__init__(
+                kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
+                transport="ipc",
+                ip=str(folder / "socket"),
+                connection_file=str(folder / "kernel.json"),
+                **options,
+            )
+
+    return OwnPython
 
 
 def _parse_like(default: Any, name: str, text: str) -> Any:
