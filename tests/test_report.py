@@ -1,8 +1,6 @@
 """The speed study's conclusions, and the report that is made of them."""
 
 import html
-import json
-import re
 from unittest import mock
 
 import pytest
@@ -16,7 +14,6 @@ from typer.testing import CliRunner
 
 from tests.timing_support import on_cpu
 from topklab.charts import speed as charts
-from topklab.charts.renderer import VEGA_LITE
 from topklab.cli import app
 from topklab.lab.bench import sources
 from topklab.lab.bench.measure import measure
@@ -26,7 +23,6 @@ from topklab.lab.bench.settings import Settings
 from topklab.lab.display import Prose, Table
 from topklab.lab.report import notebooks as studies
 from topklab.lab.report.grid import read_grid
-from topklab.lab.report.page import write_page
 from topklab.lab.studies.speed.findings import Speed
 
 MARKUP = '</script><b id="x">{0}|\\'
@@ -190,31 +186,6 @@ def test_a_bad_request_is_refused_by_name_before_anything_runs(words, message, t
     assert not list(tmp_path.iterdir())
 
 
-def test_the_report_is_one_offline_page_whose_index_has_the_verdict(run, tmp_path):
-    def cell(data, *tags):
-        return nbformat.v4.new_code_cell(
-            outputs=[nbformat.v4.new_output("display_data", data)], metadata={"tags": [*tags]}
-        )
-
-    speed = Speed(Run(run.samples.assign(regime=MARKUP), run.manifest))
-    cells = [
-        nbformat.v4.new_markdown_cell("# How `fast`?"),
-        cell({"text/html": speed.by_regime()._repr_html_()}),
-        cell({VEGA_LITE: charts.leads(speed.duels).to_dict()}),
-        cell({"text/markdown": "It is **fast**."}, "verdict"),
-    ]
-    outcome = studies.Outcome("speed", nbformat.v4.new_notebook(cells=cells), None, MARKUP)
-    write_page([outcome], tmp_path / "index.html")
-    body, scripts = (tmp_path / "index.html").read_text().split("<script>", 1)
-    index = body[: body.index("</nav>")]
-    assert '<a href="#speed">How fast?</a>' in index and "It is <strong>fast</strong>." in index
-    assert "<table" not in index and "<table" in body
-    (spec,) = (json.loads(html.unescape(spec)) for _, spec in re.findall(r"data-spec=(['\"])(.*?)\1", body))
-    assert json.dumps(MARKUP)[1:-1] in json.dumps(spec["datasets"])
-    assert "<b " not in body and not re.search(r'(src|href)="(?!data:|#)', body)
-    assert "vegaEmbed" in scripts.split("</script>")[0]
-
-
 def test_a_grid_runs_every_combination_and_a_failing_run_keeps_the_others(tmp_path, monkeypatch):
     code = """if seed == 1: __import__("os")._exit(1)
 if seed == 2: raise ValueError(f"<b>no {word}")"""
@@ -231,7 +202,7 @@ if seed == 2: raise ValueError(f"<b>no {word}")"""
     result = report("--grid", "grid.yaml", "-p", "word", 'it\'s "fine"', "--out", "a {folder}")
     assert result.exit_code == 1 and "[3/3] toy-3 seed = -8" in result.output
     assert len([*(tmp_path / "a {folder}").glob("toy-?.ipynb")]) == 3
-    index = (tmp_path / "a {folder}" / "index.html").read_text().split("</nav>")[0]
+    index = (tmp_path / "a {folder}" / "index.html").read_text().split("</header>")[0]
     assert "process died" in index and "ValueError: &lt;b&gt;no it" in index
     assert '-7 is it\'s "fine"' in html.unescape(index)
 

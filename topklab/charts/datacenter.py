@@ -18,11 +18,11 @@ from topklab.charts.panels import (
     reference_line,
     with_labels,
 )
-from topklab.charts.theme import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY
+from topklab.charts.theme import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, contestant_colour, contestant_shape
 
 __all__ = ["atomics", "changes", "speed_by_distribution", "speed_by_length", "times"]
 
-_KERNELS = {"cascade": RED, "cub_keys": GREEN, "atomic": ORANGE, "topklab": BLUE, "floor": GREY}
+_KERNELS = ("cascade", "cub_keys", "atomic", "topklab", "floor")
 
 
 @finished_chart
@@ -47,11 +47,12 @@ def times(table: pd.DataFrame) -> Any:
     base = alt.Chart().encode(
         log_axis(alt.X, table.k, "k", exact=True),
         log_axis(alt.Y, table.microseconds, "microseconds"),
-        named_colours("contestant", _KERNELS),
+        contestant_colour(table.contestant),
     )
     dashes = alt.when(alt.datum.contestant == "floor").then(alt.value([4, 3])).otherwise(alt.value([1, 0]))
     bars = base.mark_rule(strokeWidth=3).encode(y="low:Q", y2="high:Q")
-    layers = [base.mark_line(point=True).encode(strokeDash=dashes), bars]
+    marks = base.mark_point(filled=True, size=50, opacity=1).encode(contestant_shape(table.contestant))
+    layers = [base.mark_line(strokeWidth=1.5).encode(strokeDash=dashes), bars, marks]
     return panels(table, ["contestant", "k", "microseconds", "low", "high"], layers, "dtype", "gpu", (320, 240))
 
 
@@ -91,9 +92,10 @@ def atomics(table: pd.DataFrame) -> Any:
     dots = alt.Chart().mark_point(filled=True, size=60, opacity=0.8)
     dots = dots.encode(
         log_axis(alt.X, table.millions, "atomics on shared memory, millions"),
-        log_axis(alt.Y, table.microseconds, "microseconds (dashed: CUB on normal values)"),
+        log_axis(alt.Y, table.microseconds, "microseconds"),
         named_colours("distribution", dict(zip(table.distribution.unique(), palette, strict=False))),
     )
-    cub = alt.Chart().mark_rule(strokeDash=[4, 3], color=GREY).encode(y="median(cub):Q")
-    layers = [dots, cub.transform_filter(alt.datum.distribution == "normal")]
+    cub = alt.Chart().transform_filter(alt.datum.distribution == "normal").encode(y="median(cub):Q")
+    name = cub.mark_text(text="CUB, normal data", align="right", x="width", dy=-8, color=GREY)
+    layers = [cub.mark_rule(strokeDash=[4, 3], color=GREY), name, dots]
     return panels(table, ["distribution", "k", "millions", "microseconds", "cub"], layers, "dtype", "gpu", (320, 240))

@@ -13,9 +13,26 @@ from topklab.charts.panels import (
     panels,
     reference_line,
 )
-from topklab.charts.theme import BLUE, RED
+from topklab.charts.theme import BLUE, INK, LEAD_HEIGHT, LEAD_WIDTH, RED
+from topklab.charts.tooltips import tooltips
 
-__all__ = ["regrets", "widths"]
+__all__ = ["choices", "regrets", "widths"]
+
+
+@finished_chart
+def choices(table: pd.DataFrame) -> Any:
+    """The time that each planner's choice loses against its best candidate, with a dot for each workload.
+
+    Takes `Heuristics.choices`.
+    """
+    shown = ["planner", "workload", "microseconds", "over_best"]
+    data = table[shown].assign(regret=table.over_best - 1).round(4)
+    dots = alt.Chart(data, width=LEAD_WIDTH, height=LEAD_HEIGHT).mark_circle(size=80, opacity=0.7, color=RED)
+    return dots.encode(
+        alt.X("regret:Q", title="extra time against the best plan, by workload").axis(format="+.0%", tickCount=5),
+        alt.Y("planner:N", title=None, sort=None).axis(grid=True, ticks=False, domain=False, labelPadding=10),
+        tooltip=tooltips(data, shown),
+    )
 
 
 @finished_chart
@@ -45,17 +62,19 @@ def widths(table: pd.DataFrame, budget: int, claim: dict[str, float]) -> Any:
     table = table.assign(
         rows="rows=" + table.rows.astype(str), reads=table.dtype + ", width " + table.width.astype(str)
     )
+    claimed_slots = claim["k"] * claim["width"]
     lines = alt.Chart().mark_line(point=True)
     lines = lines.encode(
-        log_axis(alt.X, table.slots, "k * width (right of the line, the rule reads scalars)", exact=True),
+        # The axis runs on past the claim, to make room for its label.
+        log_axis(alt.X, table.slots, f"k * width; above {budget} the rule reads scalars", True, [2 * claimed_slots]),
         log_axis(alt.Y, table.ratio, "time with vectors / with scalars", also=[1, claim["ratio"]]),
         named_colours("reads", dict(zip(table.reads.unique(), (BLUE, RED), strict=False))),
     )
     at = once_per_panel().transform_filter(alt.datum.rows == f"rows={claim['rows']}")
-    at = at.encode(x=alt.datum(claim["k"] * claim["width"]), y=alt.datum(claim["ratio"]))
+    at = at.encode(x=alt.datum(claimed_slots), y=alt.datum(claim["ratio"]))
     claimed = [
-        at.mark_point(shape="diamond", color="black", size=80),
-        at.mark_text(text="claimed", dx=4, dy=14),
+        at.mark_point(shape="diamond", color=INK, size=80),
+        at.mark_text(text="claimed", align="left", dx=8),
     ]
     layers = [reference_line(y=1), reference_line(x=budget), lines, *claimed]
     return panels(table, ["reads", "k", "slots", "ratio", "scalar", "vector"], layers, "rows", size=(320, 260))

@@ -6,6 +6,7 @@ import altair as alt
 import pandas as pd
 
 from topklab.charts.panels import (
+    SHORT_LENGTH,
     cell_size,
     cell_x,
     cell_y,
@@ -29,10 +30,17 @@ def winners(table: pd.DataFrame) -> Any:
 
     Takes `Landscape.winners`.
     """
-    table = table.assign(label=table.contestant + table.share.map(" {:.0%}".format), k="k=" + table.k.astype(str))
+    table = table.assign(label=table.contestant + table.share.map("\n{:.0%}".format), k="k=" + table.k.astype(str))
     colour = named_colours("role", {"engine": "#bcdcf0", "variant": "#f6d68f", "peer": "#a8dfcd"})
     layers = heatmap(cell_x("n"), cell_y("rows"), colour)
-    return panels(table, ["rows", "n", "role", "microseconds", "label"], layers, None, "k", cell_size(136, 24))
+    return panels(
+        table,
+        ["contestant", "role", "rows", "n", "microseconds", "share", "label"],
+        layers,
+        None,
+        "k",
+        cell_size(136, 30),
+    )
 
 
 @finished_chart
@@ -42,9 +50,11 @@ def leads(table: pd.DataFrame) -> Any:
     Takes `Landscape.duels`.
     """
     table = with_labels(table, "lead")
-    table = table.assign(label=table.label + "x " + table.contestant_rival, k="k=" + table.k.astype(str))
+    table = table.assign(label=table.label + "x\n" + table.contestant_rival, k="k=" + table.k.astype(str))
     layers = heatmap(cell_x("n"), cell_y("rows"), lead_colour("lead", "the engine's speed / the best other's"))
-    return panels(table, ["rows", "n", "lead", "microseconds", "label"], layers, None, "k", cell_size(136, 24))
+    return panels(
+        table, ["rows", "n", "microseconds", "contestant_rival", "lead", "label"], layers, None, "k", cell_size(136, 30)
+    )
 
 
 @finished_chart
@@ -90,7 +100,9 @@ def determinism(table: pd.DataFrame, claimed: tuple[float, float]) -> Any:
     table = table.assign(rows="rows=" + table.rows.astype(str))
     y = alt.Y("cost:Q", title="extra time (grey: as claimed)").axis(format="+.0%")
     colour = alt.Color("k:O").scale(scheme="viridis").legend(orient="top")
-    x = log_axis(alt.X, table.n, "n").axis(values=sorted(table.n.unique().tolist()), format=",", labelAngle=-35)
+    x = log_axis(alt.X, table.n, "n").axis(
+        values=sorted(table.n.unique().tolist()), labelExpr=SHORT_LENGTH, labelFlush=False
+    )
     lines = alt.Chart().mark_line(point=True).encode(x, y, colour)
     band = once_per_panel().mark_rect(color="#e4e4e4").encode(y=alt.datum(claimed[0]), y2=alt.datum(claimed[1]))
     return panels(table, ["n", "k", "cost"], [band, reference_line(y=0), lines], "rows", size=(230, 240))

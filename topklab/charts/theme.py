@@ -122,6 +122,7 @@ _CONFIG = {
         "labelFontSize": 11,
         "titleFontSize": 12,
         "titleFontWeight": "normal",
+        "labelLimit": 320,
     },
     "legend": {
         "labelFontSize": 12,
@@ -130,6 +131,7 @@ _CONFIG = {
         "titleFontWeight": "normal",
         "titleLimit": 600,
         "symbolOpacity": 1,
+        "symbolLimit": 0,  # no limit
     },
     "header": {"labelFontSize": 12, "labelFontWeight": "bold", "title": None},
 }

@@ -113,11 +113,20 @@ def _entries(
         color=colours({"winner": WINNER, "the rest": REST}),
         tooltip=["value:N", "index:Q"],
     )
-    notes = [(0, "stage 0: before the network")] + [
-        (at, f"stage {at}, {stage.kind}: p meets p ^ {stage.mask}, {counted(len(stage.exchanges), 'swap')}")
-        for at, stage in enumerate(stages, 1)
-    ]
-    note = marks(notes, "number note").mark_text(align="right", x=WIDTH, y=-8, color=INK, fontSize=12)
+    notes = [(0, "Stage 0 is the row before the network.")]
+    notes += [(at, _in_words(at, stage)) for at, stage in enumerate(stages, 1)]
+    note = marks(notes, "number note").mark_text(align="left", x=0, y=-10, color=INK, fontSize=12)
     note = note.encode(text="note:N").transform_filter(alt.datum.number == slider)
     shared = f", the best of each {group}" if group > 1 else ""
     return panel(bars + note, f"The entries after the slider's stage{shared}", 110)
+
+
+def _in_words(number: int, stage: BitonicStage) -> str:
+    """What a stage compares. Its mask is the distance within a pair, or one less than the length of a mirrored run."""
+    if stage.kind == "clean":
+        action = "compares neighbours" if stage.mask == 1 else f"compares entries {stage.mask:,} apart"
+    else:
+        action = f"compares each run of {stage.mask + 1:,} with its mirror image"
+    if stage.kind == "fold":
+        action += " and keeps the better half"
+    return f"Stage {number} {action}: {counted(len(stage.exchanges), 'swap')}."

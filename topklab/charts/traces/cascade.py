@@ -64,6 +64,6 @@ def _visits(counts: dict[str, list[int]]) -> Any:
         xOffset=alt.XOffset("role:N", sort=list(counts)),
         y=alt.Y("maxes:Q").scale(type="symlog").axis(values=ticks, format=",d"),
         color=colours({"shared": ACTIVE, "global": INK}),
-        tooltip=["slot:O", "maxes:Q"],
+        tooltip=["slot:O", alt.Tooltip("role:N", title="memory"), alt.Tooltip("maxes:Q", title="atomics", format=",d")],
     )
     return panel(bars, "Atomic maxes on each slot, over all blocks (log scale)", 70)

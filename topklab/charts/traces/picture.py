@@ -9,13 +9,14 @@ import altair as alt
 import pandas as pd
 
 from topklab.charts.renderer import VEGA_LITE
+from topklab.charts.theme import BLUE, INK, ORANGE, themed
 from topklab.core.keys import dtype_name, value_of_key
 from topklab.core.outline import Outline
 from topklab.core.trace import StepT, Trace
 
-WIDTH = 720
-WINNER, ACTIVE, REST, INK = "#e69f00", "#0072b2", "#c4c9cf", "#333333"  # the first two are Okabe and Ito's
-_CAPTION_COLUMNS = 122
+WIDTH = 660  # of a panel, in pixels: with its axis, a picture then stays within the theme's MAX_WIDTH
+WINNER, ACTIVE, REST = ORANGE, BLUE, "#b8bec6"
+_CAPTION_COLUMNS, _HEADING_COLUMNS = 116, 104  # as many characters as fit that width
 
 T = TypeVar("T")
 
@@ -52,12 +53,11 @@ class Picture:
     def chart(self) -> alt.VConcatChart:
         lines = textwrap.wrap(self.caption, _CAPTION_COLUMNS)
         title = alt.Title(self.title, subtitle=lines, anchor="start", fontSize=15, subtitleFontSize=12.5, offset=14)
-        return (
+        return themed(
             alt.vconcat(*self.panels, spacing=18, title=title, description=self.title)
             .resolve_scale(color="independent")
-            .configure_view(stroke=None)
-            .configure_axis(labelFontSize=11, titleFontWeight="normal", grid=False)
-            .configure_legend(orient="bottom", labelFontSize=11, labelLimit=400, offset=6, symbolOpacity=1)
+            .configure_axis(grid=False)
+            .configure_legend(orient="bottom", labelFontSize=11, offset=6)
         )
 
     def __repr__(self) -> str:
@@ -71,9 +71,9 @@ def marks(lines: Sequence[Sequence[Any]], columns: str) -> alt.Chart:
     return alt.Chart(pd.DataFrame(lines, columns=columns.split()))
 
 
-def panel(chart: Any, title: str, height: int) -> Any:
-    heading = alt.Title(title, anchor="start", frame="group", fontSize=12, color=INK)
-    return chart.properties(title=heading, width=WIDTH, height=height)
+def panel(chart: Any, title: str, height: int, width: int = WIDTH) -> Any:
+    heading = alt.Title(textwrap.wrap(title, _HEADING_COLUMNS), anchor="start", frame="group", fontSize=12, color=INK)
+    return chart.properties(title=heading, width=width, height=height)
 
 
 def colours(legend: dict[str, str], shown: bool = True) -> alt.Color:

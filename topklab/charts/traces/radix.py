@@ -42,8 +42,9 @@ def _histogram(step: RadixPass, most: int, last: bool) -> Any:
         .scale(type="symlog", constant=0.3, domain=[0, most])
         .axis(values=ticks, format=",d"),
     )
-    bars = base.mark_bar(size=2.4).encode(color=colours(_LEGEND, shown=last), tooltip=["byte:Q", "count:Q"])
-    pointer = base.mark_text(text="▼", baseline="bottom", color=INK, fontSize=9).transform_filter(
+    hover = [alt.Tooltip("byte:Q", format="#04x"), alt.Tooltip("count:Q", title="keys in this bin", format=",d")]
+    bars = base.mark_bar(size=2.2).encode(color=colours(_LEGEND, shown=last), tooltip=hover)
+    pointer = base.mark_text(text="▼", baseline="bottom", color=INK, fontSize=10).transform_filter(
         alt.datum.byte == step.byte
     )
     title = (

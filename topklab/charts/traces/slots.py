@@ -8,12 +8,12 @@ import altair as alt
 
 from topklab.charts.traces.picture import INK, WIDTH, WINNER, colours, marks, panel, spread
 
-MOST_MOMENTS, _MOST_SLOTS = 14, 16
+MOST_MOMENTS, _MOST_SLOTS = 13, 16  # more columns would be too narrow for an index of eight digits
 _LEGEND = {
     "a winner arrives": WINNER,
-    "a winner": "#f8e0ab",
-    "another arrives": "#8cc3e6",
-    "another, to be dropped": "#e8eaed",
+    "a winner stays": "#f8e0ab",
+    "a loser arrives": "#8cc3e6",
+    "a loser stays, to be dropped later": "#e8eaed",
 }
 
 
@@ -42,6 +42,7 @@ def over_time(
         .scale(domain=labels)
         .axis(labelAngle=0, labelFontSize=10, ticks=False, domain=False),
         y=alt.Y("slot:O").scale(domain=slots).axis(ticks=False, domain=False),
+        tooltip=[alt.Tooltip("moment:N", title="step"), "slot:O", "entry:N", alt.Tooltip("role:N", title="what it is")],
     )
     cells = base.mark_rect(stroke="white").encode(color=colours(_LEGEND))
     cut = [f"{len(shown)} of {len(moments):,} steps"] * (len(shown) < len(moments))

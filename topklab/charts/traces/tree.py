@@ -1,4 +1,4 @@
-"""A reduction: the tree of merges, with the winners' ways up it."""
+"""A reduction: the tree of merges, with the paths that the winners take through it."""
 
 import itertools
 from collections import Counter
@@ -6,17 +6,18 @@ from collections.abc import Sequence
 
 import altair as alt
 
-from topklab.charts.traces.picture import REST, WINNER, Picture, Row, colours, counted, marks, panel, spread
+from topklab.charts.traces.picture import REST, WIDTH, WINNER, Picture, Row, colours, counted, marks, panel, spread
 from topklab.kernels.reduce.records import Merge, ThreadSlots
 
 _MOST_NODES, _MOST_PATHS = 128, 32  # per level; in all
+_LABEL_WIDTH = 100  # in pixels: how much wider the levels' names are than an axis of numbers
 _VIAS = {
     "registers": "in registers",
     "shuffle": "by shuffle",
     "shared": "in shared memory",
     "global": "in global memory",
 }
-_LEGEND = {"a winner's way, and the lists that hold one": WINNER, "other lists": REST}
+_LEGEND = {"a list that holds a winner": WINNER, "other lists": REST}
 
 
 def draw(row: Row) -> Picture:
@@ -52,7 +53,7 @@ def draw(row: Row) -> Picture:
     cut = [f"at most {_MOST_NODES} lists a level"] * (len(read) > _MOST_NODES)
     cut += [f"{len(drawn)} of the winners"] * (len(drawn) < len(row.winners))
     title = "The lists left after each level, from the bottom up" + (f" (showing {' and '.join(cut)})" if cut else "")
-    return Picture(row, _caption(row, read, merges), [panel(chart, title, 30 * len(levels))])
+    return Picture(row, _caption(row, read, merges), [panel(chart, title, 30 * len(levels), WIDTH - _LABEL_WIDTH)])
 
 
 def _caption(row: Row, read: list[ThreadSlots], merges: list[list[Merge]]) -> str:

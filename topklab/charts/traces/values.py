@@ -76,10 +76,12 @@ def panels(row: Row, bounds: Sequence[Stretch] = (), cuts: Sequence[int] = ()) -
         layers.append(
             marks(rules, "column stop height").mark_rule(color=ACTIVE, size=1.5).encode(x=x, x2="stop:Q", y=y)
         )
-    layers.append(base.mark_circle(size=30, opacity=1).encode(color=colours(legend), tooltip=["column:Q", "best:N"]))
-    title = "The row" if width == 1 else f"The row: each dot is the best of {width:,} columns, above their range"
-    if not row.problem.largest:
-        title = title.replace("above", "below")
+    hover = [
+        alt.Tooltip("column:Q", title="column" if width == 1 else "around column", format=",d"),
+        alt.Tooltip("best:N", title="value" if width == 1 else "best value"),
+    ]
+    layers.append(base.mark_circle(size=30, opacity=1).encode(color=colours(legend), tooltip=hover))
+    title = "The row" if width == 1 else f"The row: a dot is the best of {width:,} columns, a line their range"
     if any(not abs(number) < _FARTHEST for number in numbers):
         title += " (NaN and extreme values lie on the edges)"
     return [panel(alt.layer(*layers), title, 150)]
