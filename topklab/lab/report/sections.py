@@ -8,6 +8,7 @@ import functools
 import html
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
@@ -59,7 +60,7 @@ def section_of(outcome: Outcome, studies: Collection[str]) -> Section:
 
     title = body.find("h1")
     question = title.extract().get_text().strip() if title else outcome.name
-    _make_anchors_unique([verdict, body], outcome.name, studies)
+    _add_anchors([verdict, body], outcome.name, studies)
     contents = _links_to(body.find_all("h2"))
     marked = {heading.get_text() for heading in _as_html(_tagged(body_cells, "evidence")).find_all(_HEADINGS)}
     evidence = _links_to([heading for heading in body.find_all(_HEADINGS) if heading.get_text() in marked])
@@ -93,24 +94,30 @@ def _answer_in(verdict: BeautifulSoup) -> str:
     return " ".join(part.get_text().strip() for part in bold or paragraphs[:1] or outputs[:1])
 
 
-def _make_anchors_unique(parts: Sequence[BeautifulSoup], study: str, studies: Collection[str]) -> None:
-    """Put the study's name before each heading's anchor, since several notebooks may have the same heading."""
+def _add_anchors(parts: Sequence[BeautifulSoup], study: str, studies: Collection[str]) -> None:
+    """Give each heading an anchor, and point the notebook's links at those.
+
+    An anchor starts with the study's name, since several notebooks may have the same heading.
+    """
+    taken = Counter[str]()
     for part in parts:
-        for heading in part.find_all(_HEADINGS, id=True):
-            heading["id"] = f"{study}-{_slug(heading['id'])}"
+        for heading in part.find_all(_HEADINGS):
+            anchor = f"{study}-{_slug(heading.get_text())}"
+            taken[anchor] += 1
+            heading["id"] = anchor if taken[anchor] == 1 else f"{anchor}-{taken[anchor]}"
         for link in part.find_all("a", href=True):
             file, _, heading_id = str(link["href"]).partition("#")
             target = file.removesuffix(".ipynb") if file else study
             if target in studies:
-                link["href"] = f"#{target}-{_slug(heading_id)}" if heading_id else f"#{target}"
+                link["href"] = f"#{target}-{_slug(unquote(heading_id))}" if heading_id else f"#{target}"
 
 
-def _slug(anchor: object) -> str:
-    return "-".join(re.findall(r"\w+", unquote(str(anchor)).lower()))
+def _slug(text: str) -> str:
+    return "-".join(re.findall(r"\w+", text.lower()))
 
 
 def _links_to(headings: Sequence[Tag]) -> list[Link]:
-    return [Link(heading.get_text(), str(heading["id"])) for heading in headings if heading.has_attr("id")]
+    return [Link(heading.get_text(), str(heading["id"])) for heading in headings]
 
 
 def _as_html(cells: Sequence[Cell]) -> BeautifulSoup:
