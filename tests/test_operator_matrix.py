@@ -43,8 +43,9 @@ def tensors(form, x):
 
 
 @pytest.fixture
-def both(form, tensors):
-    """Our function and torch's, of x alone."""
+def both(form, x, tensors):
+    """Our function and torch's, of x alone. A plain call comes first, so that each feature meets its shortcut."""
+    form.ours(x, tensors)
     return (lambda x: form.ours(x, tensors)), (lambda x: form.theirs(x, tensors))
 
 
@@ -98,6 +99,7 @@ def test_export_save_and_load(form, x, tensors, strict):
 @every_form
 @pytest.mark.parametrize("options", [{}, {"pre_dispatch": True}, {"tracing_mode": "symbolic"}], ids=str)
 def test_make_fx_and_run_on_new_data(form, x, tensors, options):
+    form.ours(x, tensors)
     graph = make_fx(lambda x, tensors: form.ours(x, tensors), **options)(torch.zeros_like(x), tensors)
     assert "topklab" in graph.code
     assert_same(form, graph(x, tensors), form.theirs(x, tensors))
@@ -327,9 +329,9 @@ def test_no_kernel_gets_a_tensor_without_memory_of_its_own(form, x, tensors, bot
     ours, theirs = both
     run = eager.run
 
-    def checked_run(operator, request, inputs, out=None):
+    def checked_run(operator, request, inputs, *more, **options):
         assert all(type(each) is torch.Tensor and each.data_ptr() for each in inputs if each is not None)
-        return run(operator, request, inputs, out)
+        return run(operator, request, inputs, *more, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(eager, "run", checked_run)

@@ -139,9 +139,11 @@ def test_strides_that_fold_into_no_problem_go_in_slabs(device):
 
 
 PIECEWISE = {
+    "whole_copy": (lambda x: x.view(6, 4, 5, 64).transpose(1, 2), 2, 0, True),
+    "written_directly": (lambda x: x.view(3, 5, 8, 64)[:, :4, :4], 3, 1, False),
     "transposed": (lambda x: x.view(6, 4, 5, 64).transpose(1, 2), 3, 0, False),
     "channels_last": (lambda x: x.view(2, 12, 20, 16).permute(0, 3, 1, 2), 3, 0, False),
-    "gaps_copied": (lambda x: x.view(4, 5, 6, 64)[:, :3, :4, 1:], 3, 0, True),
+    "gaps_copied": (lambda x: x.view(4, 5, 6, 4, 16)[:, :3, :4, :3, 1:], 4, 1, True),
     "gaps_in_place": (lambda x: x.view(4, 5, 6, 64)[:, :3, :4, 1:], 3, 1, False),
     "gaps_along_the_middle": (lambda x: x.view(4, 4, 5, 6, 16)[:3, :, :3, :4, ::3], 1, 2, False),
 }
@@ -150,7 +152,7 @@ PIECEWISE = {
 @pytest.mark.parametrize("name", PIECEWISE)
 def test_a_view_whose_strides_do_not_fold_is_planned_once_and_run_in_pieces(real_kernels, name, monkeypatch):
     view, dim, looped, copies = PIECEWISE[name]
-    monkeypatch.setattr(pieces, "_MAX_COPIED_BYTES", 1 << 20 if copies else 0)
+    monkeypatch.setattr(pieces, "_MAX_COPIED_BYTES", (4000 if looped else 1 << 20) if copies else 0)
     monkeypatch.setattr(pieces, "_MAX_COPIED_SHARE", 0)
     forget_plans()
     x = view(make("few_values", (7680,)).to(real_kernels))

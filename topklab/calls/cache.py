@@ -6,6 +6,7 @@ from typing import Any
 _MAX_CALLS = 8192
 
 # The key is a call's kind: its operator and request, and each input's shape, strides, dtype, device and alignment.
+# The shortcuts to those calls are kept here too, under keys of their own.
 CALLS: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
 
 

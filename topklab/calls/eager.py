@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from topklab.calls import arguments, out_tensors
+from topklab.calls import arguments, out_tensors, shortcuts
 from topklab.calls.cache import CALLS, remember
 from topklab.calls.operator import Inputs, Operator, Output, Outputs, Planned
 from topklab.core.device import Device
@@ -26,12 +26,15 @@ class _Call(NamedTuple):
     device: Device | None = None  # What it was planned for.
 
 
-def run(operator: Operator[Any], request: Any, inputs: Inputs, out: Outputs | None = None) -> Outputs:
-    """The results, without derivatives. The host's time per call is spent here, so this calls few helpers."""
+def run(
+    operator: Operator[Any], request: Any, inputs: Inputs, out: Outputs | None = None, leaves_shortcut: bool = False
+) -> Outputs:
+    """The results, without derivatives. Only a plain call without `out` may leave a shortcut."""
     gpu = inputs[0].get_device()
     if gpu >= 0 and gpu != current_gpu():
         with torch.cuda.device(gpu):
             return run(operator, request, inputs, out)
+    given_request = request
     if wants_deterministic_algorithms():
         request = operator.repeatable(request)
 
@@ -56,7 +59,7 @@ def run(operator: Operator[Any], request: Any, inputs: Inputs, out: Outputs | No
     if call.runner is None:
         return _run_without_program(call, operator, request, inputs, out)
     if out is None:
-        results: Outputs = ()
+        results: tuple[Any, ...] = ()
         for allocate in call.allocators:
             result = allocate and allocate()
             results += (result,)
@@ -72,7 +75,9 @@ def run(operator: Operator[Any], request: Any, inputs: Inputs, out: Outputs | No
         if device_of(inputs[0].device) == call.device:
             raise
         CALLS.pop(kind, None)
-        return run(operator, request, inputs, out)
+        return run(operator, given_request, inputs, out, leaves_shortcut)
+    if leaves_shortcut and inputs[0].numel():  # An empty tensor has no address, so a shortcut would always decline.
+        shortcuts.add(operator, given_request, inputs, call.allocators, call.runner)
     return results if out is None else out_tensors.store(out, results)
 
 
@@ -92,7 +97,7 @@ def _prepare(operator: Operator[Any], request: Any, inputs: Inputs) -> _Call:
     program = program_for(planned, x)
     if program is None:
         return call
-    runner = planned.pieces.around(program.load()) if planned.pieces else program.load()
+    runner = planned.pieces.load(program) if planned.pieces else program.load()
     return call._replace(runner=runner, device=device)
 
 

@@ -54,9 +54,10 @@ def entry_point(
 
         @functools.wraps(parse)
         def function(*args: Any, **kwargs: Any) -> Any:
-            for name in kwargs:
-                if name in spellings:
-                    return function(*args, **_respelled(kwargs, spellings))
+            if kwargs:
+                for name in kwargs:
+                    if name in spellings:
+                        return function(*args, **_respelled(kwargs, spellings))
             request, inputs, out = parse(*args, **kwargs)
             return result_of(request, call(operator, request, inputs, out))
 

@@ -34,7 +34,7 @@ def direct_or_new(
     outputs: tuple[Output | None, ...],
     allocators: tuple[Callable[[], torch.Tensor] | None, ...],
     inputs: Inputs,
-) -> Outputs:
+) -> tuple[Any, ...]:
     """The tensors for the kernels to write: each of `out` that they can write directly, and else a new one."""
     read = [_span(tensor) for tensor in inputs if tensor is not None]
     return tuple(

@@ -1,7 +1,8 @@
 """Which way a call takes to its kernels.
 
-Plain tensors go straight to `eager.run`, because the dispatcher would double the host's time. Everything else goes
-through the torch operator, which also ends there once torch has unwrapped its arguments.
+Plain tensors go straight to `eager.run`, or to the shortcut that it left, because the dispatcher would double the
+host's time. Everything else goes through the torch operator, which also ends in `eager.run` once torch has unwrapped
+its arguments.
 """
 
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from topklab.calls import arguments, arrays, derivatives, eager, out_tensors, sharding
+from topklab.calls.cache import CALLS
 from topklab.calls.library import TORCH_OPERATORS
 from topklab.calls.operator import Inputs, Operator, Outputs
 from topklab.core.errors import UnsupportedError
@@ -27,7 +29,14 @@ _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 def call(operator: Operator[Any], request: Any, inputs: Inputs, out: Outputs | None = None) -> Outputs:
     """Run an operator on any kind of input. An output that the request does not ask for holds nothing of use."""
     x = inputs[0]
-    if is_dynamo_compiling() or x is None or not _are_plain(inputs if out is None else inputs + out):
+    if is_dynamo_compiling() or type(x) not in _PLAIN_TYPES:
+        return _call_indirectly(operator, request, inputs, out)
+    if out is None:
+        for shortcut in CALLS.get((operator, request, x.numel()), ()):
+            results = shortcut(inputs)
+            if results:
+                return results
+    if not _are_plain(inputs if out is None else inputs + out):
         return _call_indirectly(operator, request, inputs, out)
     is_recorded = x.requires_grad and torch.is_grad_enabled() and operator.is_differentiable(request)
     if out is not None:
@@ -35,7 +44,7 @@ def call(operator: Operator[Any], request: Any, inputs: Inputs, out: Outputs | N
     elif is_recorded:
         request = operator.repeatable(request)
         return derivatives.join(operator, request, inputs, eager.run(operator, request, inputs))
-    return eager.run(operator, request, inputs, out)
+    return eager.run(operator, request, inputs, out, leaves_shortcut=out is None)
 
 
 def _are_plain(tensors: Inputs) -> bool:

@@ -1,75 +1,84 @@
 """Ranking a view whose rows the kernels cannot address.
 
-A kernel finds a row by two strides, in the input and in the outputs alike. Most other views only have their dimensions
-in another order, as after `transpose`. They are read in place with the dimensions sorted by stride, into outputs of
-that order, which are then copied. A view that has gaps in many dimensions is run one index at a time along the
-shortest of them, until what is left has two strides or is small enough to copy.
+A kernel finds a row by two strides, in the input and in the outputs alike. A view that needs more is run like this:
+
+- A small one is copied.
+- Most others only have their dimensions in another order, as after `transpose`. They are read in place with the
+  dimensions sorted by stride, into outputs of that order, which are then copied.
+- One that has gaps in many dimensions is run one index at a time along the shortest of them, until what is left has
+  two strides or is small enough to copy.
 """
 
 import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
+from operator import mul
 from typing import Any, NamedTuple
 
 import torch
 
 from topklab.core.integers import ceil_div
 from topklab.core.problem import VECTOR_BYTES, Problem, address, describe
-from topklab.runtime.program import Runner, addresses_of
+from topklab.runtime.program import Kernel, Program, Runner, addresses_of
 
 # A piece that is copied counts as scratch memory, so it may take only this share of the input, or else this size.
 _MAX_COPIED_SHARE = 1 / 32
-_MAX_COPIED_BYTES = 1 << 20
+_MAX_COPIED_BYTES = 3 << 19
 
 
 class Pieces(NamedTuple):
-    """How a top-k along `dim` is cut up. The runner of a piece takes (x, lengths, values, indices)."""
+    """How a top-k along `dim` is cut up. The program of a piece takes (x, lengths, values, indices)."""
 
     dim: int
-    k: int
+    out_shape: tuple[int, ...]  # With `dim` kept.
     looped: tuple[int, ...]  # The dimensions that are run one index at a time.
-    kept: tuple[int, ...]  # A piece has these dimensions, and then `dim`.
+    kept: tuple[int, ...]  # The dimensions of a piece, in the order in which it has them. `dim` is among them.
     copies: bool  # Whether each piece is made contiguous first.
 
-    def around(self, run_piece: Runner) -> Runner:
+    def load(self, program: Program) -> Runner:
         """The runner of the whole input."""
+        run_piece = program.load()
+        order = (*self.looped, *self.kept)
+        is_reordered = order != tuple(sorted(order))
+        out_strides = self._out_strides()
+        is_staged = is_reordered or out_strides != _dense_strides(self.out_shape)
+        indices = list(itertools.product(*(range(self.out_shape[d]) for d in self.looped)))
+        # Making a view costs as much as a launch. Cubins need only addresses, so they go without.
+        needs_views = self.copies or not all(isinstance(stage, Kernel) for stage in program.stages)
 
         def run(tensors: Sequence[Any], _: list[int]) -> None:
             x, lengths, *outputs = tensors
-            order = (*self.looped, *self.kept, self.dim)
-            shape = [self.k if d == self.dim else size for d, size in enumerate(x.shape)]
-            strides = self._staging_strides(shape)
-            staged: list[Any] = [
-                output if output is None else output.new_empty_strided(shape, strides) for output in outputs
-            ]
+            if is_staged:
+                targets = [t if t is None else t.new_empty_strided(self.out_shape, out_strides) for t in outputs]
+            else:
+                targets = [t if t is None or t.ndim == x.ndim else t.view(self.out_shape) for t in outputs]
             if lengths is not None:
                 lengths = lengths.unsqueeze(self.dim).permute(order).contiguous()
-            x_view, *staged_views = (t if t is None else t.permute(order) for t in (x, *staged))
-            for index in itertools.product(*(range(x.shape[d]) for d in self.looped)):
-                piece: list[Any] = [
-                    t[index] if index and t is not None else t for t in (x_view, lengths, *staged_views)
-                ]
-                if self.copies:
-                    piece[0] = piece[0].contiguous()
-                run_piece(piece, addresses_of(piece))
-            for output, result in zip(outputs, staged, strict=True):
-                if output is not None:
-                    output.copy_(result if result.ndim == output.ndim else result.squeeze(self.dim))
+            if is_reordered:
+                x, *views = (t if t is None else t.permute(order) for t in (x, *targets))
+            whole = [x, lengths, *(views if is_reordered else targets)]
+            if needs_views:
+                _run_on_views(run_piece, whole, indices, self.copies)
+            else:
+                _run_on_addresses(run_piece, whole, indices)
+            for output, staged in zip(outputs, targets, strict=True):
+                if is_staged and output is not None:
+                    output.copy_(staged if staged.ndim == output.ndim else staged.squeeze(self.dim))
 
         return run
 
-    def _staging_strides(self, shape: list[int]) -> list[int]:
+    def _out_strides(self) -> list[int]:
         """Strides under which each piece's outputs are dense, and start at an address that suits a vector store."""
-        strides = [0] * len(shape)
+        strides = [0] * len(self.out_shape)
         step = 1
-        for d in reversed((*self.kept, self.dim)):
+        for d in reversed(self.kept):
             strides[d] = step
-            step *= shape[d]
+            step *= self.out_shape[d]
         step = ceil_div(step, VECTOR_BYTES) * VECTOR_BYTES
         for d in reversed(self.looped):
             strides[d] = step
-            step *= shape[d]
+            step *= self.out_shape[d]
         return strides
 
 
@@ -77,20 +86,26 @@ def problem_and_pieces(x: torch.Tensor, k: int, dim: int, **options: Any) -> tup
     """The problem of a call, or else that of one piece of it. `options` are those of `describe`."""
     if problem := describe(x, k, dim, **options):
         return problem, None
-    looped: list[int] = []
-    kept = sorted((d for d in range(x.ndim) if d != dim), key=x.stride, reverse=True)
+    out_shape = tuple(k if d == dim else size for d, size in enumerate(x.shape))
     max_copied_bytes = max(_MAX_COPIED_BYTES, x.nbytes * _MAX_COPIED_SHARE)
+    if x.nbytes <= max_copied_bytes:
+        return dense_problem(x, k, dim, **options), Pieces(dim, out_shape, (), tuple(range(x.ndim)), copies=True)
+    looped: list[int] = []
+    batch = sorted((d for d in range(x.ndim) if d != dim), key=x.stride, reverse=True)
     while True:
-        shape = [x.shape[d] for d in (*kept, dim)]
-        piece = torch.empty_strided(shape, [x.stride(d) for d in (*kept, dim)], dtype=x.dtype, device="meta")
+        kept = (*batch, dim)
+        piece = torch.empty_strided(
+            [x.shape[d] for d in kept], [x.stride(d) for d in kept], dtype=x.dtype, device="meta"
+        )
         if problem := describe(piece, k, **options):
             # The pieces start at different addresses, and the plan must suit the least aligned of them.
             alignment = math.gcd(VECTOR_BYTES, address(x), *(x.stride(d) * x.itemsize for d in looped))
-            return dataclasses.replace(problem, alignment=alignment), Pieces(dim, k, tuple(looped), tuple(kept), False)
+            problem = dataclasses.replace(problem, alignment=alignment)
+            return problem, Pieces(dim, out_shape, tuple(looped), kept, copies=False)
         if piece.nbytes <= max_copied_bytes:
-            return dense_problem(piece, k, **options), Pieces(dim, k, tuple(looped), tuple(kept), True)
-        shortest = min(kept, key=x.size)
-        kept.remove(shortest)
+            return dense_problem(piece, k, **options), Pieces(dim, out_shape, tuple(looped), kept, copies=True)
+        shortest = min(batch, key=x.size)
+        batch.remove(shortest)
         looped.append(shortest)
 
 
@@ -99,3 +114,25 @@ def dense_problem(x: torch.Tensor, k: int, dim: int = -1, **options: Any) -> Pro
     problem = describe(torch.empty(x.shape, dtype=x.dtype, device="meta"), k, dim, **options)
     assert problem, "the strides of a contiguous tensor always fold"
     return problem
+
+
+def _dense_strides(shape: tuple[int, ...]) -> list[int]:
+    return [math.prod(shape[d + 1 :]) for d in range(len(shape))]
+
+
+def _run_on_views(run_piece: Runner, whole: list[Any], indices: list[tuple[int, ...]], copies: bool) -> None:
+    """The tensors in `whole` have the looped dimensions first."""
+    for index in indices:
+        piece = [t[index] if index and t is not None else t for t in whole]
+        if copies:
+            piece[0] = piece[0].contiguous()
+        run_piece(piece, addresses_of(piece))
+
+
+def _run_on_addresses(run_piece: Runner, whole: list[Any], indices: list[tuple[int, ...]]) -> None:
+    """The same, but a piece's addresses are worked out from the strides."""
+    starts = addresses_of(whole)
+    byte_strides = [() if t is None else [stride * t.itemsize for stride in t.stride()] for t in whole]
+    for index in indices:
+        addresses = [start + sum(map(mul, index, strides)) for start, strides in zip(starts, byte_strides, strict=True)]
+        run_piece(whole, addresses)

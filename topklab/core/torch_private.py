@@ -41,6 +41,11 @@ def allocator(shape: tuple[int, ...], dtype: torch.dtype, on_gpu: bool) -> Calla
     )
 
 
+def guard_for(x: torch.Tensor) -> Callable[[Any], bool]:
+    """Tells whether something is a tensor that differs from x only in its memory. It keeps no reference to x."""
+    return _C._dynamo.guards.TensorGuards(x, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
 # The calling thread's state. A build of torch without CUDA lacks the first two, and has no tensor that needs them.
 
 current_gpu: Callable[[], int] = getattr(_C, "_cuda_getDevice", torch.cuda.current_device)

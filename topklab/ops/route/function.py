@@ -72,7 +72,7 @@ def route(
         weight_dtype = arrays.as_torch_dtype("weight_dtype", weight_dtype)
     host_n_rows = device_n_rows = None
     if n_rows is not None:
-        if isinstance(n_rows, torch.Tensor) or arrays.library_of(n_rows):
+        if isinstance(n_rows, torch.Tensor) or (not isinstance(n_rows, int) and arrays.library_of(n_rows)):
             device_n_rows = n_rows
         else:
             host_n_rows = arguments.as_int("n_rows", n_rows)

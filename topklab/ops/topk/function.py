@@ -10,9 +10,11 @@ from topklab.calls.explain import as_variant_and_plan
 from topklab.calls.operator import Outputs
 from topklab.ops.topk.operator import TOPK, TopKRequest
 
+_TopKResult = torch.return_types.topk
+
 
 def _result(request: TopKRequest, outputs: Outputs) -> torch.return_types.topk:
-    return torch.return_types.topk(outputs)
+    return _TopKResult(outputs)
 
 
 @entry_point(TOPK, _result)
