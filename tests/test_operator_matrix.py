@@ -16,6 +16,7 @@ from torch.func import functionalize, grad, jacfwd, jacrev, jvp, vmap
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import topklab
 from tests.operator_forms import FORMS, as_tuple, assert_same, distinct
 from tests.test_torch_topk import compiled
 from topklab.calls import eager, library
@@ -254,6 +255,11 @@ def test_dtensor(form, x, tensors, mesh):
 
     results = form.ours(replicated(x), {name: replicated(tensor) for name, tensor in tensors.items()})
     assert_same(form, tuple(result.to_local() for result in results), form.theirs(x, tensors))
+    request, inputs, _ = form.function.parse(replicated(x), **form.options | tensors)
+    with pytest.raises(TypeError, match="this DTensor has none"):  # The last line of defence, which `warmup` meets.
+        eager.run(form.function.operator, request, inputs)
+    with pytest.raises(TypeError, match="this DTensor has none"):
+        topklab.trace(replicated(x), 2)
 
 
 def test_dtensors_that_are_sharded_over_two_processes(tmp_path):

@@ -60,7 +60,15 @@ def dense_integers(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def check_has_memory(x: torch.Tensor) -> None:
-    """A kernel that read a freed tensor would end the CUDA context. FSDP, for one, frees parameters between uses."""
+    """A kernel that got a tensor without memory of its own would read address 0, which ends the CUDA context."""
+    if not x.numel() or (torch_private.has_storage(x) and torch_private.storage_address(x)):
+        return
+    check_not_freed(x)
+    raise TypeError(f"this needs a tensor whose own memory holds its values, and this {type(x).__name__} has none")
+
+
+def check_not_freed(x: torch.Tensor) -> None:
+    """torch itself does not notice a tensor whose storage was freed, as FSDP does to parameters between uses."""
     is_ordinary = type(x) in (torch.Tensor, torch.nn.Parameter) and torch_private.has_storage(x) and not x.is_meta
     if is_ordinary and x.numel() and not torch_private.storage_address(x) and not torch_private.has_implicit_values(x):
         raise RuntimeError(f"a tensor of shape {tuple(x.shape)} has no memory: its storage has been freed")

@@ -52,7 +52,7 @@ def store(out: Outputs, results: Outputs) -> Outputs:
             torch.autograd.graph.increment_version(target)
             continue
         if not torch.compiler.is_dynamo_compiling():
-            arguments.check_has_memory(target)
+            arguments.check_not_freed(target)
         if target.shape != result.shape:
             if target.numel():
                 message = f"an output of shape {tuple(target.shape)} was resized to {tuple(result.shape)}"

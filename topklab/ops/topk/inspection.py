@@ -8,7 +8,9 @@ from topklab.calls import arguments
 from topklab.calls.explain import Explanation, plannable
 from topklab.calls.operator import Inputs
 from topklab.calls.pieces import dense_problem
+from topklab.core import torch_private
 from topklab.core.device import Device
+from topklab.core.errors import UnsupportedError
 from topklab.core.problem import Problem, describe
 from topklab.core.trace import Step, Trace
 from topklab.dispatch.choice import choose
@@ -91,8 +93,8 @@ def run_traced(request: TopKRequest, inputs: Inputs, problem: Problem) -> Trace:
     """Run what `checked_call` gave, and record its steps: by the kernels on a GPU, and by the model on the CPU."""
     x, lengths = inputs
     arguments.check_device(x)
-    if type(x) is not torch.Tensor:
-        raise TypeError(f"a trace needs an ordinary tensor or an array, not a {type(x).__name__}")
+    if torch_private.operators_are_intercepted():
+        raise UnsupportedError("a trace needs a plain eager call, with no transform, tracer or dispatch mode")
     for tensor in inputs:
         if tensor is not None:
             arguments.check_has_memory(tensor)
