@@ -8,3 +8,4 @@ ROOT = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent
 NOTEBOOKS = ROOT / "notebooks"
 DATA = ROOT / "data"
 LOGITS = DATA / "distilgpt2-logits.safetensors"
+LOGIT_SIGNS = DATA / "logit-signs.json"
