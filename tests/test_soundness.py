@@ -147,7 +147,7 @@ def test_the_verdict_follows_the_evidence(reasoning, recorded):
     text = repr(conclude(reasoning, Findings(recorded)))
     assert all(part in text for part in ("algorithm is sound; as published it is wrong", "kept their promises"))
     for row in recorded.aten:
-        row.update(values=0, indices=0)
+        row.update(kernel="torch_radix_deterministic", differ=0)
     recorded.stress[0]["wrong"] = 1
     recorded.matrix[0].update(kernel="<b>*x*", status="failed", kinds=["bad_indices"])
     verdict = conclude(reasoning, Findings(recorded))
@@ -179,7 +179,7 @@ def test_a_recording_survives_a_round_trip_and_a_stranger_is_refused(recorded, t
 def test_the_committed_notebook_holds_the_recording(recorded):
     notebook = nbformat.read(NOTEBOOKS / "soundness.ipynb", as_version=4)
     (cell,) = (cell for cell in notebook.cells if "verdict" in cell.metadata.get("tags", ()))
-    assert Findings(recorded).aten_summary() in cell.outputs[0].data["text/plain"]
+    assert Findings(recorded).exactness.radix_claim() in cell.outputs[0].data["text/plain"]
     assert "text/markdown" in cell.outputs[0].data
     drawn = json.dumps(charts.matrix(Findings(recorded).matrix).to_dict()["datasets"], sort_keys=True)
     assert drawn in json.dumps(notebook, sort_keys=True)

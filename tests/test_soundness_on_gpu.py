@@ -39,5 +39,5 @@ def test_stress_finds_the_planted_faults_and_no_other():
 
 
 @pytest.mark.gpu
-def test_deterministic_radix_is_a_stable_sort_wherever_aten_differs():
-    assert not any(row["radix_unstable"] for row in aten.compared(GPU, seed=0))
+def test_our_versions_are_a_stable_sort_wherever_aten_differs():
+    assert not any(row["unstable"] for row in aten.compared(GPU, 0, ["radix_deterministic", "register"]))

@@ -60,21 +60,6 @@ def test_the_datacenter_verdict_follows_the_times(cascade, answer):
     assert answer in repr(Datacenter([run]).verdict())
 
 
-def test_the_landscape_shows_a_loss_and_judges_the_gate_by_the_kernel_that_it_picks():
-    def microseconds(name, w):
-        if name == "register":
-            return {64: 5, 256: 30}.get(w.n)
-        return {"topklab": 10, "floor": 4, "torch": 20, "radix": 10, "radix_deterministic": 12}[name]
-
-    study = Landscape(run_of(small_landscape(), microseconds))
-    assert study.losses().rows == [["2x64,k=8", "10.0", "register", "5.0", "2.00x", "yes"]]
-    assert "in 1 of 2 cells" in repr(study.verdict())
-    admitted = study.gate[study.gate.admitted]
-    assert sorted(zip(admitted.rows, admitted.n, admitted.wins, strict=True)) == [(512, 64, True), (512, 256, False)]
-    assert "not safe" in repr(study.gate_in_words())
-    assert study.determinism.cost.round(6).unique().tolist() == [0.2]
-
-
 def test_regret_is_against_the_planners_own_best_and_the_slot_rule_is_judged_on_both_sides():
     times = {"looped/0": 30, "looped/1": 20, "sieve/0": 5, "floor": 1, "scalar": 100}
     listed = heuristics.list_cases("4096x2048,k=8", "", False, "2 20", "1")
@@ -87,15 +72,6 @@ def test_regret_is_against_the_planners_own_best_and_the_slot_rule_is_judged_on_
     }
     assert "3.0x, against the 2.4x claimed" in repr(study.verdict())
     assert "faster width in 4 of 4 shapes" in repr(study.verdict())
-
-
-@pytest.mark.parametrize("regime", ["grid", "gate"])
-def test_half_a_landscape_is_still_shown(regime):
-    study = Landscape(run_of([c for c in small_landscape() if c.workload.regime == regime], lambda *_: 10))
-    parts = (study.verdict(), study.standings(), study.losses(), study.redrawn_gate(), study.cost_in_words())
-    assert ("No cell of the grid" in " ".join(map(repr, parts))) == (regime == "gate")
-    charts = pytest.importorskip("topklab.charts.landscape", exc_type=ImportError)
-    assert (charts.gate(study.gate) is None) == (regime == "grid")
 
 
 @pytest.mark.parametrize("regime", ["slots", "planners"])

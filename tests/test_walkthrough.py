@@ -21,6 +21,16 @@ def test_the_anatomy_goes_on_without_a_variant_that_refuses():
         Anatomy("register", 5000, 0, "normal", 0)
 
 
+def test_the_anatomy_does_not_call_other_ties_a_stable_sort():
+    answer = Anatomy("radix radix_deterministic", 4096, 64, "few_values", 0).verdict().paragraphs[0]
+    assert answer.startswith("1 of 2 traced") and "radix gave the right values, but other indices among" in answer
+
+
+def test_the_anatomy_names_a_size_that_is_not_whole():
+    with pytest.raises(TypeError, match="n must be an int, not float"):
+        Anatomy("", 1e5, 0, "normal", 0)
+
+
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [(("radx", 0, 0, "normal"), "radx"), (("", 4, 5, "normal"), "k above n"), (("", 0, 0, "gauss"), "gauss")],

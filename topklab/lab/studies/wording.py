@@ -35,6 +35,8 @@ def faults(entries: pd.DataFrame) -> Table | Prose:
     """Which of a study's `entries` were wrong or failed, and so have no time. If none, a sentence that says so."""
     found = entries[entries.status.isin(["wrong", "failed"])]
     columns = ["contestant", "workload", "distribution", "status", "detail"]
+    if found.empty and not (entries.status == "ok").any():
+        return Prose("Nothing was timed, so no result was checked.")
     if found.empty:
         return Prose(f"All {(entries.status == 'ok').sum()} timed results were checked, and none was wrong.")
     return Table(columns, found[columns].drop_duplicates().itertuples(index=False))
@@ -43,6 +45,8 @@ def faults(entries: pd.DataFrame) -> Table | Prose:
 def spread(entries: pd.DataFrame) -> Prose:
     """How many samples lie behind each time in a study's `entries`, and how far they scatter."""
     timed = entries[entries.status == "ok"]
+    if timed.empty:
+        return Prose("Nothing was timed.")
     widths = (timed.high - timed.low) / timed.microseconds
     return Prose(
         f"Each time is the median of {span(timed.samples, 'd')} replays. The middle half of a case's samples "

@@ -1,11 +1,12 @@
 """The anatomy's traces, and whether each gave the right result."""
 
+from topklab.calls.arguments import as_int
 from topklab.core.errors import UnsupportedError
 from topklab.dispatch.registry import lookup
 from topklab.lab.bench import distributions
 from topklab.lab.bench.settings import words
 from topklab.lab.check.faults import is_exact
-from topklab.lab.display import Prose, Verdict
+from topklab.lab.display import Prose, Verdict, listed
 from topklab.lab.studies.anatomy.cases import DEFAULT_VARIANTS, SIZES, USUAL_SIZE, make_row
 from topklab.lab.trace.function import Trace, trace
 
@@ -17,12 +18,14 @@ class Anatomy:
         if distribution not in distributions.DISTRIBUTIONS:
             known = ", ".join(distributions.DISTRIBUTIONS)
             raise ValueError(f"unknown distribution {distribution!r}; the distributions are {known}")
+        n, k, seed = as_int("n", n), as_int("k", k), as_int("seed", seed)
         if min(n, k) < 0 or 0 < n < k:
             raise ValueError(f"n and k cannot be negative, nor k above n; got n={n} and k={k}")
         names = list(SIZES) if variant == "all" else words(variant) or DEFAULT_VARIANTS
         self.traces: dict[str, Trace] = {}
         self.refusals: list[str] = []
         self.wrong: list[str] = []
+        self.other_ties: list[str] = []  # These kept their promises, but did not give a stable sort's result.
         for name in (lookup(name).name for name in names):
             usual_n, usual_k = SIZES.get(name, USUAL_SIZE)
             x = make_row(n or max(usual_n, k), distribution, seed)
@@ -31,8 +34,11 @@ class Anatomy:
             except UnsupportedError as refusal:
                 self.refusals.append(f"The {refusal}.")
                 continue
-            if not is_exact(x, self.traces[name].values, self.traces[name].indices, lookup(name).promises.stable_ties):
+            result = (x, self.traces[name].values, self.traces[name].indices)
+            if not is_exact(*result, stable_ties=lookup(name).promises.stable_ties):
                 self.wrong.append(name)
+            elif not is_exact(*result):
+                self.other_ties.append(name)
         if not self.traces:
             raise UnsupportedError(" ".join(self.refusals))
 
@@ -42,10 +48,16 @@ class Anatomy:
         return traced or [Prose("Not traced with these parameters.")]
 
     def verdict(self) -> Verdict:
-        exact = f"{len(self.traces) - len(self.wrong)} of {len(self.traces)} traced variants"
+        exact = len(self.traces) - len(self.wrong) - len(self.other_ties)
         steps = sum(len(made.steps) for made in self.traces.values())
+        traced = f"{exact} of {len(self.traces)} traced variants"
+        sentences = [f"{traced} gave the top k of a stable sort, in {steps:,} recorded steps."]
+        if self.other_ties:
+            sentences.append(f"{listed(self.other_ties)} gave the right values, but other indices among the ties.")
+        if self.wrong:
+            sentences.append(f"{listed(self.wrong)} gave a wrong result.")
         return Verdict(
-            f"{exact} gave the top k of a stable sort, in {steps:,} recorded steps.",
-            f"These did not: {', '.join(self.wrong)}." if self.wrong else "",
+            " ".join(sentences),
+            "All the traces are of our own code. The variants other than the sieve follow published designs.",
             *self.refusals,
         )

@@ -1,4 +1,4 @@
-"""How much untimed rules leave on the table: the conclusions, computed from a run."""
+"""How much slower a plan that a rule picks is than the best timed plan: the conclusions, computed from a run."""
 
 import re
 
@@ -11,11 +11,13 @@ from topklab.kernels.reduce.plan import SLOT_BUDGET
 from topklab.lab.bench.results import entries_of, mean_ratio
 from topklab.lab.bench.runs import Run
 from topklab.lab.display import Prose, Table, Verdict, listed
+from topklab.lab.studies.authors import whose_code
 from topklab.lab.studies.wording import NOISE, short_name, slower, span
 
 # cubek's figure from a GP100: the top 20 of one row took 1.8 ms with scalar reads, and 4.4 ms at width 8.
 CLAIM = {"rows": 1, "k": 20, "width": 8, "ratio": 4.4 / 1.8}
 _CHOICE = ["planner", "workload"]
+_INDUCTOR = "TorchInductor's rules on our own Triton kernels"  # Inductor generates no top-k kernel to time.
 
 
 class Heuristics:
@@ -37,20 +39,23 @@ class Heuristics:
 
     def verdict(self) -> Verdict:
         ours = self.choices.planner == DEFAULT.name
-        groups = {"TorchInductor's rules": self.choices[~ours], "the default engine's planner": self.choices[ours]}
+        groups = {_INDUCTOR: self.choices[~ours], "the default engine's planner": self.choices[ours]}
         costs = [f"{mean_ratio(own.over_best) - 1:.0%} with {who}" for who, own in groups.items() if len(own)]
         return Verdict(
-            f"On the {self._gpu}, not tuning costs {listed(costs)}." if costs else "No planner was timed.",
+            f"On the {self._gpu}, an untuned plan takes longer than the best one by {listed(costs)}."
+            if costs
+            else "No planner was timed.",
             " ".join(_regret_in_words(who, own) for who, own in groups.items() if len(own)),
-            *self.rule_in_words().paragraphs,
+            " ".join(reversed(self.rule_in_words().paragraphs)),
         )
 
     def regrets(self) -> Table:
         return Table(
-            ["planner", "plans timed", "workloads", "best, within noise", "mean regret", "worst", "on"],
+            ["planner", "whose kernel", "plans timed", "workloads", "best, within noise", "mean regret", "worst", "on"],
             (
                 [
                     planner,
+                    whose_code(str(planner)),
                     (self.candidates.planner == planner).sum(),
                     len(own),
                     (~own.missed).sum(),
@@ -64,6 +69,8 @@ class Heuristics:
 
     def misses(self) -> Table | Prose:
         missed = self.choices[self.choices.missed].sort_values("over_best", ascending=False)
+        if self.choices.empty:
+            return Prose("No planner was timed.")
         if missed.empty:
             return Prose(f"No planner's choice is behind its best candidate by more than {NOISE}.")
         return Table(
@@ -83,15 +90,17 @@ class Heuristics:
         claimed = slots.query("rows == @CLAIM['rows'] and k == @CLAIM['k'] and width == @CLAIM['width']")
         wrong = slots[slots.missed]
         rule = (
-            f"The {SLOT_BUDGET}-slot rule picks the faster width in {len(slots) - len(wrong)} of {len(slots)} shapes."
+            f"In our CUDA port of cubek, its {SLOT_BUDGET}-slot rule picks the faster width in "
+            f"{len(slots) - len(wrong)} of {len(slots)} shapes."
         )
         if len(wrong):
             sides = (f"{len(own)} where it reads {side}s" for side, own in wrong.groupby("rule"))
             rule += f" It misses {listed(sides)}, and then takes {span(wrong.regret, unit='x')} the time of the other."
         return Prose(
             *(
-                f"The top {r.k} of one row of {r.n:,} take {r.scalar:.0f} µs with scalars and {r.vector:.0f} µs at "
-                f"width {r.width}: {r.ratio:.1f}x, against the {CLAIM['ratio']:.1f}x claimed on a GP100."
+                f"In our port, the top {r.k} of one row of {r.n:,} take {r.scalar:.0f} µs with scalars and "
+                f"{r.vector:.0f} µs at width {r.width}: {r.ratio:.1f}x, against the {CLAIM['ratio']:.1f}x claimed for "
+                "cubek's own Rust kernel on a GP100. That kernel did not run here."
                 for r in claimed.itertuples()
             ),
             rule,

@@ -1,171 +1,108 @@
-"""Who wins where, the published gate, and the cost of determinism: the conclusions, computed from a run."""
-
-from typing import Any
-
-import pandas as pd
-import torch
+"""The landscape study's conclusions, computed from a run."""
 
 from topklab.core.device import Device
-from topklab.integrations import policies
 from topklab.lab.bench.results import entries_of, mean_ratio
 from topklab.lab.bench.runs import Run
-from topklab.lab.display import Prose, Table, Verdict, listed
-from topklab.lab.studies.wording import NOISE, short_name, shown, slower, span
+from topklab.lab.display import Prose, Table, Verdict
+from topklab.lab.studies.authors import whose_code
+from topklab.lab.studies.landscape import versions
+from topklab.lab.studies.landscape.gate import CLAIMED_COST, OUR_CODE, PYTORCH_CODE, Gate
+from topklab.lab.studies.landscape.grid import Grid
+from topklab.lab.studies.wording import short_name
 
-CLAIMED_COST = (0.05, 0.10)  # of the deterministic radix kernel over the fast one
-_CELL = ["rows", "n", "k"]
+__all__ = ["CLAIMED_COST", "Landscape"]
+
+_PYTORCH_DID_NOT_RUN = "PyTorch's own kernels did not run here, so this says nothing about them."
 
 
 class Landscape:
     """The study's findings from a run. Its methods give text and tables, and its attributes feed charts.
 
-    `grid` has a row per cell and contestant. `winners`, `duels`, `gate` and `determinism` have one per cell.
+    - `grid` has a row per cell and contestant, and `winners` and `duels` one per cell, all with sorted results.
+    - `unsorted_duels` is as `duels`, for the engine against the peers with unsorted results.
+    - `gate` and `determinism` have a row per cell. They are of PyTorch's own kernels, or of our versions in a run that
+      lacks those. Their column `code` says which.
+    - `versions` pairs PyTorch's kernels with ours, and `routers` has the times on shapes of expert routing.
     """
 
     def __init__(self, run: Run) -> None:
-        self._device = Device(**run.manifest["gpu"])
-        self._gpu = short_name(self._device.name)
+        device = Device(**run.manifest["gpu"])
+        self._gpu = short_name(device.name)
         self.entries = entries_of(run)
-        timed = self.entries[(self.entries.status == "ok") & ~self.entries.role.isin(["floor", "values_only"])]
-        self.grid = timed[timed.regime == "grid"].assign(share=lambda grid: 1 / grid.floors)
-        self.winners = _fastest(self.grid)
-        self._rivals = _fastest(self.grid[self.grid.role != "engine"])
-        duels = self.grid[self.grid.role == "engine"].merge(self._rivals, on=_CELL, suffixes=("", "_rival"))
-        self.duels = duels.assign(
-            lead=duels.microseconds_rival / duels.microseconds,
-            lost=slower(duels.microseconds, duels.microseconds_rival),
+        grid, unsorted, gate, experts = (
+            self.entries[self.entries.regime == regime] for regime in ("grid", "unsorted", "gate", "experts")
         )
-        self._gated = timed[timed.regime == "gate"]
-        self.gate = self._gate()
-        pairs = self._of("radix_deterministic").merge(self._of("radix"), on=_CELL, suffixes=("", "_fast"))
-        pairs = pairs[_CELL].assign(cost=pairs.microseconds / pairs.microseconds_fast - 1)
-        self.determinism = pairs.merge(self.gate[[*_CELL, "admitted"]], on=_CELL)
+
+        self._sorted, self._unsorted = Grid(grid), Grid(unsorted)
+        self.grid, self.winners, self.duels = self._sorted.timed, self._sorted.winners, self._sorted.duels
+        self.unsorted_duels = self._unsorted.duels
+
+        self._pytorchs, self._ours = Gate(gate, device, PYTORCH_CODE), Gate(gate, device, OUR_CODE)
+        self._shown = self._pytorchs if self._pytorchs.ran else self._ours
+        self.gate, self.determinism = self._shown.cells, self._shown.determinism
+        self.versions = versions.pair_with_pytorchs(gate)
+
+        routers = experts[(experts.status == "ok") & (experts.role != "floor")]
+        self.routers = routers.assign(code=routers.contestant.map(whose_code))
 
     def verdict(self) -> Verdict:
-        duels, lost = self.duels, self.duels[self.duels.lost]
-        answer, losses = "No cell of the grid was timed.", ""
-        if len(duels):
-            answer = (
-                f"On the {self._gpu} the default engine is the fastest in {(duels.lead >= 1).sum()} of {len(duels)} "
-                f"cells, and behind by more than the noise in {len(lost) or 'none'}."
-            )
-            names = self.grid.groupby("role").contestant.unique()
-            losses = (
-                f"It meets {len(names.get('variant', ()))} variants, and the peers {listed(names.get('peer', ()))}. "
-                "Against the best of them in each cell it runs at "
-                f"{mean_ratio(duels.lead):.2f}x the speed (geometric mean), and at {span(duels.share, '.0%')} of the "
-                "speed of one read."
-            )
-        if len(lost):
-            worst = lost.loc[lost.lead.idxmin()]
-            losses += (
-                f" It loses to {listed(lost.contestant_rival)}, at worst taking {1 / worst.lead:.2f}x the time of "
-                f"{worst.contestant_rival} on {worst.workload}."
-            )
-        return Verdict(answer, losses, *self.gate_in_words().paragraphs[:1], *self.cost_in_words().paragraphs[:1])
+        ran = self._pytorchs.ran
+        return Verdict(
+            f"{self._winner_in_words()} {self._pytorchs.safety() if ran else _PYTORCH_DID_NOT_RUN}",
+            " ".join(grid.lead_in_words(order) for order, grid in self._orders().items()),
+            f"{self._pytorchs.cost()} {self._versions_in_words()}" if ran else "",
+            versions.routers_in_words(self.routers),
+        )
 
     def standings(self) -> Table:
-        grid = self.entries[self.entries.regime == "grid"]
-        rows: list[list[Any]] = [
-            [
-                name,
-                len(own),
-                (grid.status[grid.contestant == name] == "unsupported").sum(),
-                (self.winners.contestant == name).sum(),
-                "" if own.role.iloc[0] == "engine" else (self._rivals.contestant == name).sum(),
-                shown(own.share.max(), ".0%"),
-                own.workload[own.share.idxmax()] if own.share.notna().any() else "",
-                shown(mean_ratio(own.over_torch), unit="x"),
-            ]
-            for name, own in self.grid.groupby("contestant")
-        ]
-        header = ["cells timed", "not run", "wins", "wins without the engine", "best share of the floor", "on"]
-        return Table(["contestant", *header, "vs torch"], sorted(rows, key=lambda row: (-row[3], -(row[4] or 0))))
+        return self._sorted.standings()
 
-    def losses(self) -> Table | Prose:
-        lost = self.duels[self.duels.lead < 1].sort_values("lead")
-        if lost.empty:
-            return Prose("In no cell is the engine behind.")
-        return Table(
-            ["cell", "engine, µs", "beaten by", "its µs", "the engine's time over it", f"more than {NOISE}"],
-            (
-                [
-                    r.workload,
-                    f"{r.microseconds:.1f}",
-                    r.contestant_rival,
-                    f"{r.microseconds_rival:.1f}",
-                    f"{1 / r.lead:.2f}x",
-                    "yes" if r.lost else "no",
-                ]
-                for r in lost.itertuples()
-            ),
-        )
+    def absent(self) -> Prose:
+        """Who has no time on the grid, and why."""
+        return self._sorted.absent()
+
+    def losses(self, sorted: bool = True) -> Table | Prose:
+        return (self._sorted if sorted else self._unsorted).losses()
 
     def gate_in_words(self) -> Prose:
-        inside, outside = self.gate[self.gate.admitted], self.gate[~self.gate.admitted]
-        if inside.empty or outside.empty:
-            return Prose("Judging the published gate takes cells on both sides of it.")
-        missed, lost = outside[outside.wins], outside[~outside.wins]
-        return Prose(
-            f"The gate tuned on a B200 is {'safe' if inside.wins.all() else 'not safe'} on the {self._gpu}: its kernel "
-            f"beats torch.topk in {inside.wins.sum()} of the {len(inside)} cells that it admits, at "
-            f"{span(inside.over_torch, '.1f', 'x')} the speed. Of the {len(outside)} that it turns away, a kernel "
-            f"would win {len(missed)}" + (f", at {span(missed.over_torch, '.1f', 'x')}." if len(missed) else "."),
-            f"The cells that it is right to turn away have {listed(sorted(lost.rows))} rows, and n of "
-            f"{listed(sorted(lost.n))}."
-            if len(lost)
-            else "",
-            "torch.topk ran its own CuTe DSL override in some cells, so there the baseline is not aten."
-            if (self._of("torch").implementation != "aten").any()
-            else "",
-        )
+        if not self._pytorchs.ran:
+            return Prose(_PYTORCH_DID_NOT_RUN, *self._ours.in_words().paragraphs)
+        return Prose(*self._pytorchs.in_words().paragraphs, self._ours.safety())
 
     def redrawn_gate(self) -> Table:
-        """The lengths on which a kernel wins, beside those that the published gate admits."""
-        counts = sorted(self.gate.rows.unique())
-        return Table(
-            ["k", "n tried", "n admitted", *(f"n that win, {rows} rows" for rows in counts)],
-            (
-                [k, span(own.n, "d"), _stretches(own, own.admitted)]
-                + [_stretches(own[own.rows == rows], own.wins) for rows in counts]
-                for k, own in self.gate.groupby("k")
-            ),
-        )
+        """The lengths on which a kernel wins, loses and was not timed, beside those that PyTorch's gate admits."""
+        return self._shown.redrawn()
 
     def cost_in_words(self) -> Prose:
-        inside = self.determinism[self.determinism.admitted & (self.determinism.k >= 64)].cost
-        if inside.empty:
-            return Prose("No cell that the gate gives to the radix kernel was timed in both modes.")
-        (least, most), usual = CLAIMED_COST, mean_ratio(1 + inside) - 1
-        place = "below" if usual < least else "above" if usual > most else "within"
-        by_length = self.determinism.groupby("n").cost.median()
-        return Prose(
-            f"Determinism costs the radix kernel {usual:.1%} in time inside the gate (geometric mean), {place} the "
-            f"claimed {least:.0%} to {most:.0%}. Cell by cell it is {span(inside, '+.0%')}, and "
-            f"{inside.between(least, most).sum()} of {len(inside)} cells lie in the claimed range.",
-            f"Over all cells, the median is {listed(f'{cost:+.0%} at n={n}' for n, cost in by_length.items())}.",
-        )
+        theirs = self._pytorchs.cost_in_words().paragraphs if self._pytorchs.ran else [_PYTORCH_DID_NOT_RUN]
+        return Prose(*theirs, *self._ours.cost_in_words().paragraphs)
 
-    def _of(self, contestant: str) -> pd.DataFrame:
-        return self._gated[self._gated.contestant == contestant]
+    def versions_table(self) -> Table | Prose:
+        """How much faster each of our versions is than PyTorch's own kernel."""
+        return versions.pytorch_table(self.versions)
 
-    def _gate(self) -> pd.DataFrame:
-        """Inside the gate, the kernel that it picks; outside, the faster of the two."""
-        kernels = self._gated[self._gated.contestant.isin(["register", "radix"])].dropna(subset="torch")
-        calls = (policies.Call(policies.Operand((r.rows, r.n), torch.float32), r.k) for r in kernels.itertuples())
-        answers = (policies.published(call, self._device) for call in calls)
-        picks = pd.Series([pick if isinstance(pick, str) else "" for pick in answers], kernels.index, dtype=str)
-        admitted = picks != ""
-        cells = _fastest(kernels.assign(admitted=admitted)[~admitted | (picks == kernels.contestant)])
-        return cells.assign(wins=slower(cells.torch, cells.microseconds))
+    def router_table(self) -> Table | Prose:
+        return versions.router_table(self.routers)
 
+    def routers_in_words(self) -> Prose:
+        return Prose(versions.routers_in_words(self.routers))
 
-def _fastest(entries: pd.DataFrame) -> pd.DataFrame:
-    return entries.sort_values("microseconds", kind="stable").drop_duplicates(_CELL)
+    def _orders(self) -> dict[str, Grid]:
+        return {"sorted": self._sorted, "unsorted": self._unsorted}
 
+    def _winner_in_words(self) -> str:
+        scores = [
+            f"{(grid.duels.lead >= 1).sum()} of {len(grid.duels)} cells with {order} results"
+            for order, grid in self._orders().items()
+            if len(grid.duels)
+        ]
+        if not scores:
+            return "No cell of the grid was timed with both the engine and a rival."
+        peers = max(grid.count("peer") for grid in self._orders().values())
+        against = f"{peers} peer" + "s" * (peers != 1)
+        return f"On the {self._gpu}, against {against}, the default engine is the fastest in {' and '.join(scores)}."
 
-def _stretches(cells: pd.DataFrame, chosen: pd.Series) -> str:
-    """The lengths of the chosen cells, as runs of neighbours on the grid."""
-    by_length = chosen[cells.index].groupby(cells.n).any()
-    runs = by_length.index.to_series()[by_length].groupby((~by_length).cumsum())
-    return ", ".join(span(lengths, "d") for _, lengths in runs) or "none"
+    def _versions_in_words(self) -> str:
+        if self.versions.empty:
+            return ""
+        return f"Our versions of those kernels run at {mean_ratio(self.versions.lead):.2f}x their speed."

@@ -1,4 +1,7 @@
-"""What the soundness study examines: the kernels as published, and the smallest inputs on which they fail."""
+"""Our copies of two published kernels, faults included, and the smallest inputs on which they fail.
+
+They were written from descriptions. The kernels that run as their authors shipped them are in originals.py.
+"""
 
 import math
 from collections.abc import Callable

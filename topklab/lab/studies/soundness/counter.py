@@ -1,4 +1,4 @@
-"""What becomes of a grid-stride loop whose counter wraps."""
+"""What a grid-stride loop does when its unsigned counter overflows: it reads elements twice, or never ends."""
 
 import math
 from typing import Any, Literal
@@ -13,13 +13,14 @@ from topklab.runtime.devices import device_of
 Fate = Literal["right", "reads twice", "never ends"]
 
 PUBLISHED_BITS = 32
-_GPU_BITS = 24  # room for the stride of any GPU
+_GPU_BITS = 24  # A counter this narrow overflows on a small array, and is still wider than any GPU's stride.
 
 
 def limits(bits: int, stride: int) -> tuple[int, int]:
-    """The greatest n at which no counter wraps, and the greatest at which all threads still end.
+    """The greatest n at which no counter overflows, and the greatest at which all threads still end.
 
-    A thread visits every position that equals its first modulo gcd(stride, 2^bits), and ends at one that is n or more.
+    A counter that keeps overflowing visits every position that is congruent to its first one modulo
+    gcd(stride, 2^bits). Its thread ends only if one of those positions is n or more.
     """
     return 2**bits - stride, 2**bits - math.gcd(stride, 2**bits)
 
@@ -44,18 +45,22 @@ def walked(n: int, bits: int, stride: int) -> Fate:
 
 
 def published_stride(device: Device) -> int:
-    """Twice the resident blocks."""
+    """The threads in the proposal's grid, which has twice as many blocks as the GPU can hold at once."""
     return 2 * device.sms * (device.threads_per_sm // cascade.THREADS) * cascade.THREADS
 
 
 def observed(top: list[int]) -> Fate:
-    """From the narrowed kernel's top two of 0, -1, -2 and so on."""
+    """The loop's fate, from the top two that the narrowed kernel found in the input 0, -1, -2 and so on.
+
+    If the first element was read twice, it takes both places. A thread that would never end gives up, and reports
+    that by inserting the greatest key.
+    """
     fates: dict[tuple[int, ...], Fate] = {(0, -1): "right", (0, 0): "reads twice"}
     return "never ends" if top[0] == torch.iinfo(torch.int32).max else fates[tuple(top)]
 
 
 def on_gpu(where: torch.device) -> list[dict[str, Any]]:
-    """The real kernel with a narrowed counter, on both sides of both limits."""
+    """Run our copy of the kernel with a narrowed counter, at each limit and one element past it."""
     stride, source = published_stride(device_of(where)), edits.narrowed(_GPU_BITS)
     x = -torch.arange(2**_GPU_BITS, dtype=torch.int32, device=where)
     return [

@@ -1,4 +1,4 @@
-"""Every variant, and the kernels as published, against every hard input."""
+"""Runs every variant, and the published kernels, on every hard input."""
 
 import functools
 from collections.abc import Iterator
@@ -18,12 +18,16 @@ from topklab.ops.topk.inspection import checked_call
 from topklab.runtime.devices import device_of
 
 LOGITS = "real logits"
-_LOGITS_K = 16
+# A kernel gets the first of these (n, k) that it takes: whole rows, rows that fit a warp, or a k for PyTorch's radix.
+_LOGITS_SIZES = ((None, 16), (2048, 16), (2048, 64))
 TORCH = "torch.topk"
 
 
 def subjects(where: torch.device) -> dict[str, Subject]:
-    """The kernels as published and torch.topk are held to the whole contract, to show where they part from it."""
+    """Our variants, our copies of published kernels with their faults, and torch.topk.
+
+    The copies and torch.topk are held to topklab's whole contract, to show where they part from it.
+    """
     found = {
         name: Subject(
             functools.partial(topklab.topk, variant=name),
@@ -41,10 +45,10 @@ def subjects(where: torch.device) -> dict[str, Subject]:
 
 
 def cells(name: str, subject: Subject, seed: int) -> Iterator[dict[str, Any]]:
-    """In float32, the one dtype that they all take."""
+    """One kernel's result on each input. The inputs are float32, the one dtype that all the kernels take."""
     cases = {hard.name: subject.fit(hard, torch.float32, seed) for hard in HARD_INPUTS}
-    logits = Case(real_logits(), _LOGITS_K)
-    cases[LOGITS] = next(filter(subject.takes, (logits, Case(logits.values[:, :2048].clone(), _LOGITS_K))), None)
+    logits = (Case(real_logits()[:, :n].contiguous(), k) for n, k in _LOGITS_SIZES)
+    cases[LOGITS] = next(filter(subject.takes, logits), None)
     for input, case in cases.items():
         trial, _ = subject.trial(input, torch.float32, case)
         yield {

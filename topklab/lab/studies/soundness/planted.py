@@ -1,4 +1,7 @@
-"""Cascades with one rule broken. A search that could not catch these would prove nothing."""
+"""Cascades with one rule broken on purpose. A search that could not catch these would prove nothing.
+
+Each class's docstring is the caption of its panel in the notebook.
+"""
 
 from typing import Any, NamedTuple
 
@@ -9,7 +12,7 @@ from topklab.lab.studies.soundness.search import Bounds, Run, Search, search
 class _RacyState(NamedTuple):
     slots: tuple[int, ...]
     blocks: tuple[Block, ...]
-    loaded: tuple[int | None, ...]  # per thread: what it read, if it has yet to store
+    loaded: tuple[int | None, ...]  # What each thread has loaded, or None if it has no store pending.
 
 
 class NonAtomicMax(Cascade):
@@ -26,7 +29,7 @@ class NonAtomicMax(Cascade):
             if loaded[thread] is None:
                 loaded[thread] = found = block.slots[me.slot]
                 return state._replace(loaded=tuple(loaded)), Operation(thread, "load", number, me.slot, 0, found)
-            # The store is an atomic max on a slot that has gone back to what the thread read.
+            # The store overwrites whatever arrived since the load. So put the loaded key back, and then take the max.
             stale = block._replace(slots=(*block.slots[: me.slot], loaded[thread], *block.slots[me.slot + 1 :]))
             state = state._replace(blocks=(*state.blocks[:number], stale, *state.blocks[number + 1 :]))
             loaded[thread] = None

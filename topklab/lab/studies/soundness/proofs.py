@@ -1,7 +1,8 @@
 """Facts about ordered keys, proved or refuted by z3 for every bit pattern of a dtype.
 
-What a value means comes from z3's own IEEE 754 theory. The key maps are transcribed, and `transcription_errors` holds
-the transcriptions to the code.
+The value of a float's bits comes from z3's own theory of IEEE 754, so the proofs do not rest on our reading of it. The
+maps from values to keys are written again here as z3 formulas. A slip in copying them would prove something about the
+wrong map, so `transcription_errors` compares the formulas with the Python code that the models run.
 """
 
 from collections.abc import Callable
@@ -16,16 +17,20 @@ from topklab.lab.published import cascade
 
 z3 = require("z3", "report")
 
-Term = Any
+Term = Any  # an expression of z3
+# The bits of the exponent and of the significand. z3 counts the hidden bit too.
 _FLOATS = {torch.float16: (5, 11), torch.bfloat16: (8, 8), torch.float32: (8, 24), torch.float64: (11, 53)}
 
 
 class Number:
-    """A symbolic element."""
+    """An element of a dtype, whose bits are a z3 term."""
 
     def __init__(self, bits: Term, dtype: torch.dtype) -> None:
-        self.bits, self.dtype, width = bits, dtype, 8 * dtype.itemsize
-        self.ones, self.sign = (1 << width) - 1, dtype.is_signed << width - 1
+        width = 8 * dtype.itemsize
+        self.bits, self.dtype = bits, dtype
+        self.ones = (1 << width) - 1
+        self.sign = 1 << (width - 1) if dtype.is_signed else 0
+        # An integer needs no value beside its bits.
         self.value = z3.fpBVToFP(bits, z3.FPSort(*_FLOATS[dtype])) if dtype in _FLOATS else None
         self.is_nan = z3.BoolVal(False) if self.value is None else z3.fpIsNaN(self.value)
 
@@ -38,19 +43,20 @@ class Number:
         return self.bits == other.bits if self.value is None else z3.fpEQ(self.value, other.value)
 
     def ranks_below(self, other: "Number") -> Term:
-        """The contract's order."""
+        """The order that topklab promises: numbers by value, and every NaN above all of them."""
         return z3.And(z3.Not(self.is_nan), z3.Or(other.is_nan, self.is_less(other)))
 
     def key(self) -> Term:
-        """topklab's, as in keys.cuh."""
+        """topklab's unsigned key, as in keys.cuh. Both zeros share one key, and so do all NaNs."""
         if self.value is None:
             return self.bits ^ self.sign
-        infinity, magnitude = self.constant(torch.inf).bits, self.bits & self.sign - 1
+        infinity = self.constant(torch.inf).bits
+        magnitude = self.bits & (self.sign - 1)
         number = z3.If(self.bits < 0, self.sign - magnitude, self.sign + magnitude)
         return z3.If(z3.UGT(magnitude, infinity), self.sign + infinity + 1, number)
 
     def published_key(self) -> Term:
-        """CUB's radix-sort key, which the published streaming kernel shares."""
+        """CUB's radix-sort key. Triton's streaming top-k maps floats in the same way."""
         flipped = self.bits ^ self.sign
         return flipped if self.value is None else z3.If(self.bits < 0, self.bits ^ self.ones, flipped)
 
@@ -59,10 +65,12 @@ class Number:
 
 
 class Claim(NamedTuple):
+    """A statement that should hold for any two elements of each of these dtypes."""
+
     text: str
     dtypes: tuple[torch.dtype, ...]
     holds: Callable[[Number, Number], Term]
-    elements: int = 2  # that it speaks of
+    elements: int = 2  # A claim about one element ignores the second, which is then left out of a counterexample.
     about_topklab: bool = False
 
 
@@ -117,12 +125,13 @@ CLAIMS = (
 
 
 def prove(claim: Claim, dtype: torch.dtype) -> Proof:
+    """Ask z3 for elements that break the claim. If it shows that there are none, the claim is proved."""
     numbers = [Number(z3.BitVec(name, 8 * dtype.itemsize), dtype) for name in "ab"]
     solver = z3.SolverFor("QF_FPBV")
     solver.add(z3.Not(claim.holds(*numbers)))
     if solver.check() == z3.unsat:
         return Proof(claim, dtype, None)
-    model = solver.model()  # raises if z3 gave up
+    model = solver.model()  # This raises if z3 gave up, so an undecided claim never counts as refuted.
     bits = [model.eval(number.bits, model_completion=True).as_signed_long() for number in numbers[: claim.elements]]
     return Proof(claim, dtype, bits_of(torch.empty(0, dtype=dtype)).new_tensor(bits).view(dtype))
 
@@ -135,7 +144,8 @@ def transcription_errors(dtype: torch.dtype, seed: int = 0) -> int:
     """On how many extreme and random bit patterns a formula differs from the Python that the models run."""
     draw = Draw(Shape(1, 64, 1), dtype, seed)
     x = torch.cat([bits_of(draw.extremes()).unique(), bits_of(draw.any_bits())[0, :12]]).view(dtype)
-    a, errors = Number(z3.BitVec("a", 8 * dtype.itemsize), dtype), 0
+    a = Number(z3.BitVec("a", 8 * dtype.itemsize), dtype)
+    errors = 0
     formulas = a.key(), a.published_key()
     for bits, *keys in zip(bits_of(x).tolist(), ordered_keys(x).tolist(), cascade.keys_of(x), strict=True):
         given = (a.bits, z3.BitVecVal(bits, a.bits.size()))

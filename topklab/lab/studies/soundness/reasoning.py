@@ -1,4 +1,4 @@
-"""The part of the study that needs no GPU: its results, and what follows from them."""
+"""The searches and proofs, which need no GPU, and the conclusions from them."""
 
 import functools
 import random
@@ -19,7 +19,8 @@ from topklab.lab.studies.soundness import counter, planted, proofs, search
 from topklab.lab.studies.soundness.cases import CORRECTED, PUBLISHED, STREAMING
 from topklab.lab.studies.soundness.smallest import spell_result
 
-NARROW_BITS, NARROW_STRIDE = 8, 48  # like a real stride, an odd number times a power of two
+# A counter so narrow that every length can be tried. Like a real stride, this is an odd number times a power of two.
+NARROW_BITS, NARROW_STRIDE = 8, 48
 
 
 class Reasoning:
@@ -29,7 +30,7 @@ class Reasoning:
         self.seed, self._bounds, self._progress = seed, search.bounds_to(depth), progress
 
     def example(self) -> pd.DataFrame:
-        """One right run, under a random schedule."""
+        """The steps of one correct run under a random schedule, for `charts.soundness.schedules`."""
         keys = random.Random(self.seed).sample(range(1, 4), 3)
         machine = Cascade(((keys[0], keys[1]), (keys[2],)), threads=2, k=2)
         states, operations, _ = zip(*machine.steps(shuffled(self.seed)), strict=True)
@@ -87,10 +88,12 @@ class Reasoning:
 
     @functools.cached_property
     def hunts(self) -> dict[str, search.Search]:
+        """A search for each planted fault."""
         return planted.hunt()
 
     @property
     def escaped(self) -> list[str]:
+        """The planted faults for which the search found no wrong run."""
         return [name for name, found in self.hunts.items() if not found.counterexample]
 
     def schedules(self) -> pd.DataFrame:
@@ -128,20 +131,21 @@ class Reasoning:
         )
 
     def counterexample_table(self) -> Table:
-        """z3's counterexamples as inputs to the models, with k=1."""
+        """Runs z3's counterexamples through the CPU models with k=1, to show that each gives a wrong result."""
         rows = []
         for claim, dtype, x in self.proved:
             if x is not None and (dtype == torch.float32 or claim is proofs.SENTINEL):
-                x = cascade.values_of(tuple(sorted(cascade.keys_of(x))), dtype)  # the element that should win first
+                # The lower key goes first. Of two zeros that one should win, as the lower index, and it then loses.
+                x = cascade.values_of(tuple(sorted(cascade.keys_of(x))), dtype)
                 rows.append((claim.text, dtype_name(dtype), spell(x), *_replayed(claim, x[None])))
-        return Table(["refuted", "dtype", "z3's x", "run through", "its top 1"], rows)
+        return Table(["refuted", "dtype", "z3's x", "run through our model of", "its top 1"], rows)
 
     def proofs_answer(self) -> Prose:
         refuted = {proof.claim for proof in self.proved if proof.counterexample is not None}
         ours = f"are WRONG for {', '.join(self.keys_refuted)}" if self.keys_refuted else "rank as the contract does"
         return Prose(
-            f"topklab's keys {ours}: z3 covered every pair of bit patterns of {len(DTYPES)} dtypes, both ways. "
-            f"It refutes {len(refuted)} of the {len(proofs.CLAIMS)} claims."
+            f"topklab's keys {ours}: z3 covered every pair of bit patterns of {len(DTYPES)} dtypes, for the largest "
+            f"and for the smallest. It refutes {len(refuted)} of the {len(proofs.CLAIMS)} claims."
         )
 
     @functools.cached_property
@@ -157,8 +161,8 @@ class Reasoning:
             f"With {NARROW_BITS} bits and a stride of {NARROW_STRIDE}, running every loop agrees with the rule "
             f"at {agree} of {len(self.fates)} lengths.",
             f"On an {device.name} the stride is {stride:,}. By the same rule the published loop is right up to "
-            f"2^32 - {right:,} elements. Past that it reads some twice, so a winner can appear twice. "
-            f"Past 2^32 - {ends:,} it never ends.",
+            f"2^32 - {right:,} elements. Past that its counter overflows and it reads some twice, so a winner can "
+            f"appear twice. Past 2^32 - {ends:,} it never ends.",
         )
 
 

@@ -1,4 +1,4 @@
-"""What a GPU has to say about soundness, and its file. Recording needs neither z3 nor Jupyter."""
+"""Runs the soundness study's GPU experiments, and stores their results. Recording needs neither z3 nor Jupyter."""
 
 import dataclasses
 import json
@@ -14,9 +14,9 @@ from topklab.lab.bench.manifest import manifest_of
 from topklab.lab.bench.measure import NoGpuError, Progress, no_progress
 from topklab.lab.bench.settings import Settings
 from topklab.lab.display import Prose
-from topklab.lab.studies.soundness import aten, counter, matrix, smallest, stress
+from topklab.lab.studies.soundness import aten, counter, matrix, originals, smallest, stress
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Format 1 has nothing of the originals, and so lacks `checks` and `absent`.
 STRESS_ROUNDS = 20
 _MANIFEST = ("created", "gpu", "driver", "versions", "commit", "seed")
 
@@ -35,9 +35,11 @@ class Evidence:
     disagreements: Rows
     stress: Rows
     matrix: Rows
+    checks: Rows = dataclasses.field(default_factory=list)
+    absent: Rows = dataclasses.field(default_factory=list)  # the originals that were not built, with the reasons
 
     def broken_promises(self) -> list[str]:
-        """Where a variant of ours was wrong."""
+        """Each case in which a variant of ours was wrong, in words."""
         cells = [cell for cell in self.matrix if cell["variant"] and cell["status"] == "failed"]
         return [
             *(f"{cell['kernel']} on {cell['input']} ({', '.join(cell['kinds'])})" for cell in cells),
@@ -61,7 +63,9 @@ class Evidence:
         try:
             stored = json.loads(path.read_bytes())
             if (version := stored["format_version"]) <= FORMAT_VERSION:
-                return cls(*(stored[field.name] for field in dataclasses.fields(cls)))
+                return cls(
+                    **{field.name: stored[field.name] for field in dataclasses.fields(cls) if field.name in stored}
+                )
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is not a file from `topklab soundness` ({type(error).__name__})") from error
         raise ValueError(f"{path} has format {version}; this topklab reads {FORMAT_VERSION}")
@@ -75,22 +79,37 @@ def record(seed: int = 0, stress_rounds: int = STRESS_ROUNDS, progress: Progress
     if not torch.cuda.is_available():
         raise NoGpuError(f"recording needs a CUDA GPU, and torch {torch.__version__} sees none")
     where = torch.device("cuda", torch.cuda.current_device())
-    subjects = matrix.subjects(where)
-    total = len(subjects) + 3
+    missing = originals.missing(where)
+    built = [name for name in originals.SHAPES if name not in missing]
+    subjects = matrix.subjects(where) | {name: originals.subject(name, where) for name in built}
+    total = len(subjects) + 4  # The other experiments count as four steps.
     cells: Rows = []
     for done, (name, subject) in enumerate(subjects.items()):
         progress(done, total, name)
         cells += matrix.cells(name, subject, seed)
-    progress(total - 3, total, "radix against aten")
-    compared = aten.compared(where, seed)
-    shrunk = aten.disagreements(where, seed, {row["input"] for row in compared if row["values"] or row["indices"]})
+    progress(total - 4, total, "the originals through check")
+    checks = [originals.checked(name, where, seed) for name in built]
+    progress(total - 3, total, "against aten")
+    compared = aten.compared(where, seed, [kernel for kernel in aten.SIZES if kernel not in missing])
+    shrunk = aten.disagreements(where, seed, compared)
     progress(total - 2, total, "stress")
     stressed = stress.stress(where, seed, stress_rounds)
     progress(total - 1, total, "smallest inputs")
     manifest = manifest_of(settings, where)
-    small = smallest.smallest(where), smallest.logits(where), counter.on_gpu(where)
+    evidence = Evidence(
+        manifest={key: manifest[key] for key in _MANIFEST},
+        smallest=smallest.smallest(where),
+        logits=smallest.logits(where),
+        counter=counter.on_gpu(where),
+        aten=compared,
+        disagreements=shrunk,
+        stress=stressed,
+        matrix=cells,
+        checks=checks,
+        absent=[{"kernel": name, "reason": reason} for name, reason in missing.items()],
+    )
     progress(total, total, "")
-    return Evidence({key: manifest[key] for key in _MANIFEST}, *small, compared, shrunk, stressed, cells)
+    return evidence
 
 
 def obtain(

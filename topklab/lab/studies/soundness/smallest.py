@@ -1,4 +1,4 @@
-"""Runs the published kernels on their smallest failing inputs, and on real logits."""
+"""Runs our copies of the published kernels on their smallest failing inputs, and on real logits."""
 
 from typing import Any
 

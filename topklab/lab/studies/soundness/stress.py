@@ -1,4 +1,4 @@
-"""Many launches of the real cascade under contention. Planted faults show what such a run can notice."""
+"""Launches the cascade many times under contention. Planted faults show what such a run can notice."""
 
 import functools
 from collections.abc import Callable
@@ -11,15 +11,17 @@ from topklab.lab.published import cascade
 from topklab.lab.studies.soundness import edits
 from topklab.lab.studies.soundness.cases import CORRECTED
 
-_LENGTHS = (1000, 40_000, 1_500_000)  # one block; a key per thread; several keys, and so the filter
+# The first length fits one block. The second gives a key to each thread of many blocks, which contend in the merge.
+# The third gives each thread several keys, without which its filter is never used.
+_LENGTHS = (1000, 40_000, 1_500_000)
 _KS = (2, 5, 16, 64)
-_REPEATS = 8  # launches on each input: the input is the same, the schedule is not
+_REPEATS = 8  # Launches on the same input, each of which may get another schedule.
 
 Top = Callable[[torch.Tensor, int], tuple[torch.Tensor, ...]]
 
 
 def stress(where: torch.device, seed: int, rounds: int) -> list[dict[str, Any]]:
-    """A round draws new inputs of every length and kind. The faulty kernels get only the first."""
+    """Count each kernel's wrong launches. Every round draws new inputs, and planted faults run only in the first."""
     kernels: dict[str, Top] = {
         "atomic": lambda x, k: topklab.topk(x, k, variant="atomic"),
         CORRECTED: functools.partial(_cascade, cascade.SOURCE),
@@ -48,6 +50,9 @@ def _cascade(source: str, x: torch.Tensor, k: int) -> tuple[torch.Tensor]:
 
 
 def _contended(n: int, generator: torch.Generator) -> tuple[torch.Tensor, ...]:
-    """Random; ascending, so that every key is inserted; and tied. No NaN or zero, so equal values have equal bits."""
+    """Random values, ascending ones that pass every filter, and heavily tied ones.
+
+    They are shifted away from zero and hold no NaN, so values that compare equal also have equal bits.
+    """
     normal = torch.randn(n, generator=generator, device=generator.device)
     return normal - 9, normal.sort().values + 9, normal.round() + 0.5

@@ -1,64 +1,81 @@
 """The study's verdict, which joins the GPU's findings with the searches and proofs."""
 
-from topklab.lab.display import Verdict
+from topklab.lab.display import Verdict, listed
 from topklab.lab.studies.soundness import counter, proofs
 from topklab.lab.studies.soundness.cases import CORRECTED, PUBLISHED
 from topklab.lab.studies.soundness.findings import Findings
 from topklab.lab.studies.soundness.reasoning import Reasoning
 
+_FAULTS_IN_WORDS = {
+    "wrong_values": "wrong values",
+    "bad_indices": "a wrong index",
+    "nan_order": "a NaN out of order",
+    "zero_order": "-0.0 below +0.0",
+}
+
 
 def conclude(reasoning: Reasoning, findings: Findings) -> Verdict:
-    """Whether the cascade is sound, whether radix equals aten, and whether the variants keep their promises."""
-    return Verdict.of_answers(_cascade(reasoning, findings), _aten(findings), _variants(reasoning, findings))
+    """Whether the cascade is sound, whether PyTorch's kernels equal aten, and whether our variants keep their word."""
+    return Verdict(
+        f"{_cascade(reasoning, findings)} {findings.exactness.radix_claim()}",
+        _cascade_grounds(reasoning, findings),
+        f"{findings.exactness.register_claim()} {_triton(findings)}",
+        _variants(reasoning, findings),
+    )
 
 
-def _cascade(reasoning: Reasoning, findings: Findings) -> tuple[str, str]:
-    launches, wrong = findings.stress_totals()
-    logits = findings.logits[PUBLISHED]
-    if reasoning.counterexamples or wrong or findings.logits[CORRECTED]["wrong"]:
+def _cascade(reasoning: Reasoning, findings: Findings) -> str:
+    _, wrong_launches = findings.stress_totals()
+    if reasoning.counterexamples or wrong_launches or findings.logits[CORRECTED]["wrong"]:
         algorithm = "The atomic cascade is not sound, even with its sentinel corrected"
     elif reasoning.escaped:
-        algorithm = "The atomic cascade is undecided, for the search missed a planted fault"
+        algorithm = "The atomic cascade is undecided, because the search missed a planted fault"
     else:
         algorithm = "The atomic cascade's algorithm is sound"
+    logits = findings.logits[PUBLISHED]
     refuted = any(claim is proofs.SENTINEL and found is not None for claim, _, found in reasoning.proved)
-    code = "as published it is wrong" if refuted or logits["wrong"] else "no fault showed in the published sentinel"
-    longest_right, _ = counter.limits(counter.PUBLISHED_BITS, counter.published_stride(findings.device))
-    wraps = 2**counter.PUBLISHED_BITS - longest_right
-    seen = dict.fromkeys(row["observed"] for row in findings.evidence.counter if row["observed"] != "right")
-    orders = [
-        row["cause"]
-        for row in findings.evidence.smallest
-        if row["kernel"] == CORRECTED and row["got"] != row["expected"]
-    ]
-    sentences = (
-        f"With the lowest key as sentinel, {len(reasoning.counterexamples)} of {len(reasoning.searches)} exhaustive "
-        f"searches ({sum(found.states for found in reasoning.searches):,} states) found a wrong run, and {wrong:,} of "
-        f"{launches:,} launches on an {findings.device.name} were wrong.",
-        f"The published sentinel loses {logits['wrong']} of {logits['rows'] * logits['k']} winners in real logits.",
-        f"Within {wraps:,} of 2^32 elements its counter wraps; narrowed, the loop then {' or '.join(seen)}."
-        if seen
-        else "",
-        f"Unlike in a stable sort, {' and '.join(orders)}." if orders else "",
-    )
-    return f"{algorithm}; {code}.", " ".join(filter(None, sentences))
-
-
-def _aten(findings: Findings) -> tuple[str, str]:
-    table = findings.aten
-    exact = "is not" if table["values"].any() or table.indices.any() else "was"
+    if not (refuted or logits["wrong"]):
+        return f"{algorithm}; no fault showed in the published sentinel."
     return (
-        f"topklab's deterministic radix {exact} bit-exact with aten.",
-        f"{findings.aten_summary()} {findings.aten_stability()}",
+        f"{algorithm}; as published it is wrong, because its sentinel loses negative winners: {logits['wrong']} of "
+        f"{logits['rows'] * logits['k']} in distilgpt2's logits."
     )
 
 
-def _variants(reasoning: Reasoning, findings: Findings) -> tuple[str, str]:
+def _cascade_grounds(reasoning: Reasoning, findings: Findings) -> str:
+    launches, wrong = findings.stress_totals()
+    overflows = dict.fromkeys(row["observed"] for row in findings.evidence.counter if row["observed"] != "right")
+    sentences = [
+        "The cascade that ran is our code, written from the proposal's description.",
+        f"With the lowest key as sentinel, {len(reasoning.counterexamples)} of {len(reasoning.searches)} exhaustive "
+        f"searches found a wrong run, and {wrong:,} of {launches:,} launches on the GPU were wrong.",
+        findings.signs_in_words(),
+    ]
+    if overflows:
+        bits = counter.PUBLISHED_BITS
+        sentences.append(
+            f"Its {bits}-bit loop counter also overflows on arrays of nearly 2^{bits} elements, where the loop "
+            f"{' or '.join(overflows)}."
+        )
+    return " ".join(sentences)
+
+
+def _triton(findings: Findings) -> str:
+    subject = "Triton's own triton_kernels.topk"
+    check = next((row for row in findings.evidence.checks if row["kernel"] == "triton_kernels"), None)
+    if check is None or not check["inputs"]:
+        return f"{subject} did not run here."
+    if not check["wrong"]:
+        return f"{subject} equalled a stable sort on all {check['inputs']} inputs."
+    faults = listed(_FAULTS_IN_WORDS.get(kind, kind) for kind in check["kinds"])
+    return f"{subject} differs from a stable sort on {check['wrong']} of {check['inputs']} hard inputs, with {faults}."
+
+
+def _variants(reasoning: Reasoning, findings: Findings) -> str:
     ours = findings.matrix[findings.matrix.variant & (findings.matrix.status != "refused")]
     broken = [*findings.evidence.broken_promises(), *(f"the {dtype} keys" for dtype in reasoning.keys_refuted)]
     if broken:
-        return "topklab breaks a promise.", f"Wrong: {'; '.join(broken)}."
-    return (
-        f"All {ours.kernel.nunique()} of topklab's variants kept their promises.",
-        f"They ran {len(ours)} hard cases on the GPU, and z3 proves their keys for every dtype.",
-    )
+        return f"topklab breaks a promise. Wrong: {'; '.join(broken)}."
+    if ours.empty:
+        return "None of topklab's variants ran here."
+    return f"All {ours.kernel.nunique()} of topklab's variants kept their promises, in {len(ours)} hard cases."
