@@ -40,6 +40,11 @@ def test_a_bad_parameter_is_named(parameters, message):
         Anatomy(*parameters, 0)
 
 
+def test_the_tour_names_a_k_that_it_cannot_show():
+    with pytest.raises(ValueError, match="k must be from 1 to 50257"):
+        tour.draw_logits(0, seed=0)
+
+
 def test_exactness_tells_ties_from_values():
     x = torch.tensor([1.0, 1.0, 0.0])
     assert notebook.is_exact(x, x[:1], torch.tensor([0]))

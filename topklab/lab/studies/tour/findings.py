@@ -6,7 +6,15 @@ import pandas as pd
 import torch
 
 from topklab.core.keys import dtype_name, ordered_keys
-from topklab.lab.display import Prose
+from topklab.lab.check.faults import is_exact
+from topklab.lab.display import Prose, Verdict
+from topklab.ops.topk.function import topk
+
+
+def conclude(x: torch.Tensor, k: int, samples: pd.DataFrame) -> Verdict:
+    """The tour's verdict: how fast `topk` was in the samples from `topklab.bench`, and whether it is exact on x."""
+    outcome = "equal" if is_exact(x, *topk(x, k)) else "DIFFER from"
+    return Verdict(f"{race(samples, 'topklab')} Its top {k} of these logits {outcome} a stable sort's, bit for bit.")
 
 
 def describe(x: torch.Tensor, values: torch.Tensor) -> Prose:
