@@ -70,7 +70,7 @@ def test_an_original_takes_every_shape_of_the_study(name):
 
 def test_originals_that_are_not_built_are_named_with_the_remedy(monkeypatch, tmp_path):
     monkeypatch.setenv("TOPKLAB_CACHE", str(tmp_path))
-    assert "topklab soundness --build-peers sm_90" in originals.missing(CPU)[RADIX]
+    assert "--study soundness" in originals.missing(CPU)[RADIX]
 
 
 def test_a_released_recording_is_about_our_version_alone_and_says_so():

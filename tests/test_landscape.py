@@ -4,15 +4,13 @@ import dataclasses
 
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
-from topklab.cli import app
 from topklab.core.device import H100
 from topklab.dispatch.registry import registry
 from topklab.lab.bench.contestants import PEERS
 from topklab.lab.bench.records import case_record
 from topklab.lab.bench.runs import Run
-from topklab.lab.studies import landscape, peer_builds
+from topklab.lab.studies import landscape
 from topklab.lab.studies.authors import whose_code
 from topklab.lab.studies.landscape import Landscape, counters
 
@@ -86,7 +84,7 @@ def test_determinism_and_our_lead_come_from_the_kernels_alone():
     theirs, ours = study.cost_in_words().paragraphs
     assert "PyTorch's own kernels, determinism costs 6.2%" in theirs and "within the claimed" in theirs
     assert "our versions of PyTorch's kernels, determinism costs 25.0%" in ours
-    leads = study.versions.groupby("kernel").lead.mean().round(6).to_dict()
+    leads = study.versions.groupby("kernel").speed_up.mean().round(6).to_dict()
     assert leads == {"register": 3, "radix": 2, "radix_deterministic": 1.7}
     assert "our route runs at 2.0x and our streaming runs at 1.5x the speed" in repr(study.routers_in_words())
 
@@ -134,21 +132,9 @@ def test_the_engine_does_not_win_a_cell_that_it_ran_alone():
 
 
 def test_every_peer_enters_and_every_contestant_has_known_authors():
-    assert set(peer_builds.workloads_by_peer(landscape.list_cases())) == set(PEERS)
+    first = landscape.list_cases()[0]
+    assert {one.name for one in first.line_up(first.workload, H100)} >= set(PEERS)
     assert [name for name in (*PEERS, *registry()) if whose_code(name) == "not known"] == []
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("record landscape --build-peers hopper", "such as sm_90, not 'hopper'"),
-        ("record cpu --build-peers sm_90", "not for cpu"),
-        ("soundness --build-peers sm_90 --python three", "such as 3.12, not 'three'"),
-    ],
-)
-def test_building_a_studys_peers_refuses_bad_options(arguments, message):
-    result = CliRunner().invoke(app, arguments.split())
-    assert result.exit_code == 2 and message in result.output
 
 
 def test_counters_are_matched_to_launches_only_if_each_call_made_one_kernel():

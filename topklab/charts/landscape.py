@@ -23,6 +23,10 @@ from topklab.charts.panels import (
 
 __all__ = ["determinism", "gate", "leads", "shares", "winners"]
 
+_CODE_COLOURS = {"topklab's engine": "#bcdcf0", "our version of a design": "#f6d68f", "its authors' code": "#a8dfcd"}
+# A name without one of these is that of a peer, which runs as its authors' code.
+_ROLE_MARKS = {"engine": " (ours)", "variant": " (ours)", "inexact": " (inexact)"}
+
 
 @finished_chart
 def winners(table: pd.DataFrame) -> Any:
@@ -31,11 +35,11 @@ def winners(table: pd.DataFrame) -> Any:
     Takes `Landscape.winners`.
     """
     table = table.assign(label=table.contestant + table.share.map("\n{:.0%}".format), k="k=" + table.k.astype(str))
-    colour = named_colours("role", {"engine": "#bcdcf0", "variant": "#f6d68f", "peer": "#a8dfcd"})
+    colour = named_colours("code", _CODE_COLOURS)
     layers = heatmap(cell_x("n"), cell_y("rows"), colour)
     return panels(
         table,
-        ["contestant", "role", "rows", "n", "microseconds", "share", "label"],
+        ["contestant", "code", "rows", "n", "microseconds", "share", "label"],
         layers,
         None,
         "k",
@@ -50,7 +54,8 @@ def leads(table: pd.DataFrame) -> Any:
     Takes `Landscape.duels`.
     """
     table = with_labels(table, "lead")
-    table = table.assign(label=table.label + "x\n" + table.contestant_rival, k="k=" + table.k.astype(str))
+    rivals = _marked(table.contestant_rival, table.role_rival)
+    table = table.assign(label=table.label + "x\n" + rivals, k="k=" + table.k.astype(str))
     layers = heatmap(cell_x("n"), cell_y("rows"), lead_colour("lead", "the engine's speed / the best other's"))
     return panels(
         table, ["rows", "n", "microseconds", "contestant_rival", "lead", "label"], layers, None, "k", cell_size(136, 30)
@@ -63,6 +68,7 @@ def shares(table: pd.DataFrame) -> Any:
 
     Takes `Landscape.grid`.
     """
+    table = table.assign(contestant=_marked(table.contestant, table.role))
     order = table.groupby("contestant").share.mean().sort_values(ascending=False).index
     labels = table.share.map(lambda share: f"{100 * share:.0f}" if share >= 0.01 else "<1")
     shapes = table.rows.astype(str) + "x" + table.n.astype(str)
@@ -82,13 +88,13 @@ def gate(table: pd.DataFrame) -> Any:
     Takes `Landscape.gate`.
     """
     table = with_labels(table, "over_torch").assign(rows="rows=" + table.rows.astype(str))
-    table = table.assign(label=table.label.where(table.contestant != "register", table.label + "*"))
+    table = table.assign(label=table.label.where(table.kernel != "register", table.label + "*"))
     x, y = cell_x("n"), cell_y("k")
     frames = alt.Chart().mark_rect(filled=False, stroke="black", strokeWidth=1.5).encode(x, y)
-    title = "speed / torch.topk's (framed: inside the gate; * register, else radix)"
+    title = "speed / aten's (framed: inside the gate; * register, else radix)"
     layers = [*heatmap(x, y, lead_colour("over_torch", title)), frames.transform_filter(alt.datum.admitted)]
     shown = ["n", "k", "contestant", "over_torch", "admitted", "label"]
-    return panels(table, shown, layers, "rows", size=cell_size(48, 26))
+    return panels(table, shown, layers, "rows", size=cell_size(48, 22)).properties(title=_whose(table))
 
 
 @finished_chart
@@ -105,4 +111,13 @@ def determinism(table: pd.DataFrame, claimed: tuple[float, float]) -> Any:
     )
     lines = alt.Chart().mark_line(point=True).encode(x, y, colour)
     band = once_per_panel().mark_rect(color="#e4e4e4").encode(y=alt.datum(claimed[0]), y2=alt.datum(claimed[1]))
-    return panels(table, ["n", "k", "cost"], [band, reference_line(y=0), lines], "rows", size=(230, 240))
+    chart = panels(table, ["n", "k", "cost"], [band, reference_line(y=0), lines], "rows", size=(230, 200))
+    return chart.properties(title=_whose(table))
+
+
+def _marked(names: pd.Series, roles: pd.Series) -> pd.Series:
+    return names + roles.map(lambda role: _ROLE_MARKS.get(role, ""))
+
+
+def _whose(table: pd.DataFrame) -> str:
+    return f"Measured on {table.code.iloc[0]}"

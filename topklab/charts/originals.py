@@ -6,7 +6,8 @@ import altair as alt
 import pandas as pd
 
 from topklab.charts import theme
-from topklab.charts.panels import finished_chart, log_axis, panels, reference_line
+from topklab.charts.panels import SHORT_LENGTH, finished_chart, log_axis, panels, reference_line
+from topklab.charts.tooltips import tooltips
 
 __all__ = ["against_aten", "engine_leads", "faults", "routers", "versions"]
 
@@ -28,15 +29,16 @@ def engine_leads(table: pd.DataFrame) -> Any:
 
     Takes `Landscape.duels`.
     """
-    table = table.assign(elements=table.rows * table.n, rival=table.contestant_rival, lead=table.lead.round(2))
+    table = table.assign(elements=table.rows * table.n, lead=table.lead.round(2))
     x = log_axis(alt.X, table.elements, "elements in the input").axis(format="~s", values=[10**p for p in range(2, 10)])
     y = log_axis(alt.Y, table.lead, "engine's speed / best rival's", also=(1,))
     legend = alt.Legend(orient="top", direction="vertical", title=None, labelExpr="'the rival is ' + datum.label")
-    codes = sorted(table.code_rival.unique())
+    codes = ["its authors' code", "our version of a design"]
     colour = alt.Color("code_rival:N", legend=legend).scale(domain=codes, range=[theme.GREEN, theme.ORANGE])
     shape = alt.Shape("code_rival:N").scale(domain=codes, range=["circle", "diamond"])
-    shown = ["workload", "rival", "lead"]
-    points = alt.Chart().mark_point(filled=True, size=45, opacity=0.8).encode(x, y, colour, shape, tooltip=shown)
+    shown = ["workload", "contestant_rival", "lead"]
+    points = alt.Chart().mark_point(filled=True, size=45, opacity=0.8).encode(x, y, colour, shape)
+    points = points.encode(tooltip=tooltips(table, shown))
     chart = alt.LayerChart(data=table[[*shown, "elements", "code_rival"]], layer=[reference_line(y=1), points])
     return chart.properties(width=theme.LEAD_WIDTH, height=theme.LEAD_HEIGHT)
 
@@ -47,11 +49,11 @@ def versions(table: pd.DataFrame) -> Any:
 
     Takes `Landscape.versions`.
     """
-    x = log_axis(alt.X, table.n, "n").axis(values=[2**power for power in range(6, 21, 4)], format=",", labelFlush=False)
-    y = log_axis(alt.Y, table.lead, "our speed / PyTorch's", also=(1,))
+    x = log_axis(alt.X, table.n, "n").axis(values=[2**power for power in range(6, 21, 4)], labelExpr=SHORT_LENGTH)
+    y = log_axis(alt.Y, table.speed_up, "our speed / PyTorch's", also=(1,))
     colour = alt.Color("rows:O").scale(scheme="viridis").legend(orient="top")
     points = alt.Chart().mark_point(filled=True, opacity=0.8).encode(x, y, colour)
-    return panels(table, ["rows", "n", "k", "lead"], [reference_line(y=1), points], "kernel", size=(195, 220))
+    return panels(table, ["rows", "n", "k", "speed_up"], [reference_line(y=1), points], "kernel", size=(195, 220))
 
 
 @finished_chart
@@ -69,7 +71,7 @@ def routers(table: pd.DataFrame) -> Any:
     colour = theme.contestant_colour(table.contestant).legend(orient="top", columns=2, labelExpr=f"{whose} : ''")
     shown = ["workload", "contestant", "code", "microseconds"]
     points = alt.Chart(table[shown].round(2)).mark_point(filled=True, size=80, opacity=0.85)
-    points = points.encode(x, y, colour, theme.contestant_shape(table.contestant), tooltip=shown)
+    points = points.encode(x, y, colour, theme.contestant_shape(table.contestant), tooltip=tooltips(table, shown))
     return points.properties(width=470, height=alt.Step(24))
 
 
@@ -120,6 +122,6 @@ def _labelled_cells(
     two_line_names = table["name"].str.contains("|", regex=False).any()
     names = alt.Axis(labelExpr="split(datum.label, '|')", labelLimit=260, labelOffset=-6 if two_line_names else 0)
     y = alt.Y("name:N", title=None, sort=table["name"].unique().tolist(), axis=names)
-    cells = alt.Chart().encode(x, y, tooltip=shown)
+    cells = alt.Chart().encode(x, y, tooltip=tooltips(table, shown))
     layers = [cells.mark_rect(stroke="white").encode(color=colour), cells.mark_text(fontSize=11).encode(text="text:N")]
     return alt.LayerChart(data=table, layer=layers).properties(width=alt.Step(width), height=alt.Step(height))

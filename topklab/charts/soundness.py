@@ -83,7 +83,7 @@ def fates(table: pd.DataFrame) -> alt.Chart:
 
 
 def against_aten(table: pd.DataFrame) -> alt.FacetChart:
-    """In how many rows deterministic radix differs from aten, from `Findings.aten`."""
+    """In how many rows our `radix_deterministic` differs from aten, from `Findings.aten`."""
     table = table.melt(["input", "rows", "n", "k"], ["values", "indices"], "part", "differ")
     table = table.assign(size="n=" + table.n.astype(str) + ", k=" + table.k.astype(str), part=table.part + " differ")
     table["text"] = (table.differ.astype(str) + " of " + table.rows.astype(str)).where(table.differ > 0, "none")
@@ -93,7 +93,8 @@ def against_aten(table: pd.DataFrame) -> alt.FacetChart:
     header = alt.Header(labelFontSize=13, labelFontWeight="bold")
     column = alt.Column("part:N", title=None, sort="descending", header=header)
     width = _cell_width(100, table.part + table["size"], table.input, MAX_WIDTH - _PANEL_GAP)
-    return _styled(_grid(table, cells, colour, "text", width).facet(column=column), "rows that differ from aten's")
+    chart = _grid(table, cells, colour, "text", width).facet(column=column)
+    return _styled(chart.properties(title="Measured on our radix_deterministic"), "rows that differ from aten's")
 
 
 def matrix(table: pd.DataFrame) -> alt.LayerChart:
@@ -101,17 +102,23 @@ def matrix(table: pd.DataFrame) -> alt.LayerChart:
     table = table.assign(
         text=table.kinds.map(lambda kinds: _SHORT.get(kinds[0], kinds[0]) if kinds else ""),
         kinds=table.kinds.map(", ".join),
+        kernel=table.kernel.where(table.code.str.startswith("ours"), table.kernel + " *"),
     )
     cells = alt.Chart().encode(
         x=_names("input", table, across=True, angle=-45),
         y=_names("kernel", table),
-        tooltip=tooltips(table, ["kernel", "input", "case", "status", "kinds"]),
+        tooltip=tooltips(table, ["kernel", "code", "input", "case", "status", "kinds"]),
     )
     scale = alt.Scale(domain=["passed", "not promised", "failed", "refused"], range=[_GOOD, _MILD, _BAD, _NONE])
     colour = alt.Color("status:N", title=None, scale=scale).legend(orient="bottom")
     width = _cell_width(32, table.input, table.kernel, MAX_WIDTH - _SLANT_MARGIN)
     key = "val: wrong values. idx: bad indices. NaN, ±0, tie: their order. bits: a NaN's bits. run: runs differ."
-    title = alt.Title(key, orient="bottom", fontSize=11, fontWeight="normal")
+    title = alt.Title(
+        [key, "* marks its authors' own code. The other kernels are ours."],
+        orient="bottom",
+        fontSize=11,
+        fontWeight="normal",
+    )
     grid = _grid(table, cells, colour, "text", width).properties(title=title)
     return _styled(grid, "every kernel against every hard input")
 

@@ -38,6 +38,9 @@ _COLUMNS = {
     "last": ("up to n", _COUNT),
     "differ": ("rows that differ", _COUNT),
     "kinds": ("faults", ""),
+    "code": ("whose code", ""),
+    "holds": ("the contenders hold", ""),
+    "speed_up": ("our speed / PyTorch's", _RATIO),
 }
 _DRAWING_AIDS = ("label", "own")  # these only steer the drawing, and repeat what other columns say
 

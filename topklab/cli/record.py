@@ -6,23 +6,20 @@ from typing import Annotated
 
 import typer
 
-from topklab.cli import study_peers
 from topklab.cli.errors import explained
 from topklab.core.errors import require
 from topklab.lab.assets import NOTEBOOKS
 from topklab.lab.bench import measure
-from topklab.lab.bench.peers import wheels
 from topklab.lab.bench.sweep import sweep
-from topklab.lab.studies import peer_builds
 
 _SWEEPS = ("datacenter", "landscape", "heuristics", "shapes", "reductions")
 _HOST_STUDIES = ("overhead", "cpu")  # These time the host, each in its own way.
+STUDIES = (*_SWEEPS, *_HOST_STUDIES)
 _COUNTERS = "landscape-counters"  # These are hardware counters and not samples, and their file is JSON.
-STUDIES = (*_SWEEPS, *_HOST_STUDIES, _COUNTERS)
 
 
 def record(
-    study: Annotated[str, typer.Argument(help=f"{', '.join(STUDIES)}.")],
+    study: Annotated[str, typer.Argument(help=f"{', '.join(STUDIES)} or {_COUNTERS}.")],
     out: Annotated[
         Path | None, typer.Option(dir_okay=False, show_default="STUDY.parquet", help="The Parquet file to write.")
     ] = None,
@@ -30,30 +27,21 @@ def record(
     count: Annotated[
         int | None, typer.Option(min=0, max=100_000, show_default="200", help="For `shapes`: how many are drawn.")
     ] = None,
-    build_peers: study_peers.BuildPeers = None,
-    python: study_peers.Python = wheels.THIS_PYTHON,
 ) -> None:
     """Measure a study's default cases on this GPU, or for `cpu` on this CPU. Needs no Jupyter.
 
     Exits with 1, after saving, if a result was wrong or a call failed.
     """
     with explained():
-        if study not in STUDIES:
-            raise ValueError(f"unknown study {study!r}; this records {', '.join(STUDIES)}")
+        if study not in (*STUDIES, _COUNTERS):
+            raise ValueError(f"unknown study {study!r}; this records {', '.join(STUDIES)} and {_COUNTERS}")
         options = {} if count is None else {"count": count}
         if options and study != "shapes":
             raise ValueError(f"--count is for shapes, not for {study}")
-        if build_peers and study not in _SWEEPS:
-            raise ValueError(f"--build-peers is for {', '.join(_SWEEPS)}, not for {study}")
         if study == _COUNTERS:
-            out = out or Path(f"{study}.json")
-            require("topklab.lab.studies.landscape.counters", "measure").record().save(out)
-            typer.echo(f"Wrote {out}.")
+            _record_counters(out or Path(f"{study}.json"))
             return
         package = require(f"topklab.lab.studies.{study}", "measure")
-        if build_peers:
-            study_peers.build(peer_builds.workloads_by_peer(package.list_cases()), build_peers, python)
-            return
         out = out or Path(f"{study}.parquet")
         if study in _SWEEPS:
             measure.gpu()
@@ -77,6 +65,11 @@ def record(
         typer.echo(f"{fault.status}: {fault.contestant} on {fault.workload}, {fault.distribution}: {fault.detail}")
     if len(faults):
         raise typer.Exit(1)
+
+
+def _record_counters(out: Path) -> None:
+    require("topklab.lab.studies.landscape.counters", "measure").record().save(out)
+    typer.echo(f"Wrote {out}.")
 
 
 def _show_progress(done: int, total: int, doing: str) -> None:

@@ -5,31 +5,24 @@ from typing import Annotated
 
 import typer
 
-from topklab.cli import study_peers
 from topklab.cli.errors import explained
-from topklab.lab.bench.peers import wheels
 
 
 def soundness(
     out: Annotated[Path, typer.Option(dir_okay=False, help="The JSON file to write.")] = Path("soundness.json"),
     seed: Annotated[int, typer.Option(help="Of the inputs.")] = 0,
     stress_rounds: Annotated[int, typer.Option(min=1, help="Sets of inputs in the stress run.")] = 20,
-    build_peers: study_peers.BuildPeers = None,
-    python: study_peers.Python = wheels.THIS_PYTHON,
 ) -> None:
     """Record the soundness study's GPU experiments. Needs neither z3 nor Jupyter.
 
     Exits with 1, after saving, if a variant broke a promise.
     """
-    from topklab.lab.studies.soundness import originals, recording
+    from topklab.lab.studies.soundness import recording
 
     def progress(done: int, total: int, doing: str) -> None:
         typer.echo(f"{done}/{total} {doing}", err=True)
 
     with explained():
-        if build_peers:
-            study_peers.build({name: originals.workloads(name) for name in originals.SHAPES}, build_peers, python)
-            return
         found = recording.record(seed, stress_rounds, progress)
         found.save(out)
     for row in found.absent:

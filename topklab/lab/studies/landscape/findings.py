@@ -105,4 +105,4 @@ class Landscape:
     def _versions_in_words(self) -> str:
         if self.versions.empty:
             return ""
-        return f"Our versions of those kernels run at {mean_ratio(self.versions.lead):.2f}x their speed."
+        return f"Our versions of those kernels run at {mean_ratio(self.versions.speed_up):.2f}x their speed."

@@ -13,13 +13,13 @@ _ROUTERS = ("triton_kernels", "streaming", "route", "topklab", "torch")
 
 
 def pair_with_pytorchs(gate_entries: pd.DataFrame) -> pd.DataFrame:
-    """A row for each kernel and cell that both implementations ran. `lead` is our version's speed over PyTorch's."""
+    """A row for each kernel and cell that both implementations ran. `speed_up` is our speed over PyTorch's."""
     timed = gate_entries[gate_entries.status == "ok"]
     ours = timed.assign(kernel=timed.contestant)
     theirs = timed.assign(kernel=timed.contestant.map({name: kernel for kernel, name in PYTORCHS.items()}).astype(str))
     pairs = ours.merge(theirs, on=[*CELL, "workload", "kernel"], suffixes=("", "_pytorch"))
     pairs = pairs[[*CELL, "workload", "kernel", "microseconds", "microseconds_pytorch"]]
-    return pairs.assign(lead=pairs.microseconds_pytorch / pairs.microseconds)
+    return pairs.assign(speed_up=pairs.microseconds_pytorch / pairs.microseconds)
 
 
 def pytorch_table(pairs: pd.DataFrame) -> Table | Prose:
@@ -27,15 +27,15 @@ def pytorch_table(pairs: pd.DataFrame) -> Table | Prose:
         return Prose("No cell was timed with both PyTorch's own kernel and our version of it.")
     rows = []
     for kernel, own in pairs.groupby("kernel"):
-        ends = (own.loc[own.lead.idxmin()], own.loc[own.lead.idxmax()])
+        ends = (own.loc[own.speed_up.idxmin()], own.loc[own.speed_up.idxmax()])
         rows.append(
             [
                 kernel,
                 len(own),
                 slower(own.microseconds_pytorch, own.microseconds).sum(),
                 slower(own.microseconds, own.microseconds_pytorch).sum(),
-                f"{mean_ratio(own.lead):.2f}x",
-                *(f"{end.lead:.2f}x on {end.workload}" for end in ends),
+                f"{mean_ratio(own.speed_up):.2f}x",
+                *(f"{end.speed_up:.2f}x on {end.workload}" for end in ends),
             ]
         )
     counts = ["cells", "ours is faster in", "PyTorch's is faster in"]

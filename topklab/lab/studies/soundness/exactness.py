@@ -24,7 +24,8 @@ class Exactness:
         return self.counts[self.counts.kernel == kernel]
 
     def by_input(self, kernel: str) -> pd.DataFrame:
-        return self.of(kernel).groupby(["input", "n", "k"], sort=False)[_COUNTS].sum().reset_index()
+        sums = self.of(kernel).groupby(["input", "n", "k"], sort=False)[_COUNTS].sum()
+        return sums.drop(columns="differ").reset_index()
 
     def by_content(self) -> pd.DataFrame:
         known = self.counts[self.counts.holds != _NOT_RECORDED]

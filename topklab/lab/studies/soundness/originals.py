@@ -41,7 +41,7 @@ def missing(where: torch.device) -> dict[str, str]:
             for workload in workloads(name):
                 ORIGINALS[name].prepare(workload, ORIGINALS[name].sorts, device)
         except MissingPeerError as error:
-            reasons[name] = f"{error}. `topklab soundness --build-peers {device.arch}` builds every shape of the study"
+            reasons[name] = f"{error}. With `--study soundness` it builds every shape that is needed"
     return reasons
 
 
