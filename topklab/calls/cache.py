@@ -1,4 +1,4 @@
-"""The calls that have been checked, planned and loaded. That takes far longer than a launch, so it is done once."""
+"""A cache of prepared calls. Checking, planning and loading take far longer than a launch, so each is done once."""
 
 from collections import OrderedDict
 from typing import Any

@@ -18,7 +18,8 @@ def is_recorded(x: torch.Tensor) -> bool:
 
 def join(operator: Operator[Any], request: Any, inputs: Inputs, outputs: Outputs) -> Outputs:
     """The same outputs, with the first now a function of the first input."""
-    # Autograd does not look inside a tuple. It would take an output that it sees for an input, and return a view.
+    # The outputs are passed inside a tuple, where autograd does not look. If it saw one as an argument, it would treat
+    # that as an input which `forward` returns unchanged, and would give back a view of it.
     joined = _Joined.apply(inputs[0], operator, request, (inputs, outputs))  # type: ignore[attr-defined]
     return (joined, *outputs[1:])
 

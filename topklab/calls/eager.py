@@ -17,7 +17,7 @@ from topklab.runtime.program import Program, Runner, addresses_of
 
 
 class _Call(NamedTuple):
-    """All that the calls of one kind share."""
+    """What is cached for a kind of call: the same operator and request, and inputs that are laid out alike."""
 
     outputs: tuple[Output | None, ...]
     allocators: tuple[Callable[[], torch.Tensor] | None, ...]
@@ -29,7 +29,7 @@ class _Call(NamedTuple):
 def run(
     operator: Operator[Any], request: Any, inputs: Inputs, out: Outputs | None = None, leaves_shortcut: bool = False
 ) -> Outputs:
-    """The results, without derivatives. Only a plain call without `out` may leave a shortcut."""
+    """Run the call without recording derivatives. Set `leaves_shortcut` only for a plain eager call without `out`."""
     gpu = inputs[0].get_device()
     if gpu >= 0 and gpu != current_gpu():
         with torch.cuda.device(gpu):

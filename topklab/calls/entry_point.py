@@ -40,12 +40,13 @@ PUBLIC_FUNCTIONS: dict[str, PublicFunction[..., Any]] = {}
 def entry_point(
     operator: Operator[Any], result_of: Callable[[Any, Outputs], _Result]
 ) -> Callable[[Callable[_Parameters, Arguments]], PublicFunction[_Parameters, _Result]]:
-    """Decorates a function that only sorts its arguments into a request and inputs.
+    """Decorates a function that only splits its arguments into a request, the inputs and `out`.
 
     The public function that it becomes runs the operator on those, and returns `result_of(request, outputs)`.
 
-    The decorated function must refuse a number of the wrong type, or convert it. The other checks run only for a new
-    kind of call, and 2.0 and True would be taken for the known 2 and 1.
+    The decorated function must refuse a number of the wrong type, or convert it. The operator's own checks run only
+    when the request is not yet in the cache. Since 2.0 == 2 and True == 1, a request with such a value would match a
+    cached one, and never be checked.
     """
 
     def decorate(parse: Callable[..., Arguments]) -> Any:

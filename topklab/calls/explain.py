@@ -59,7 +59,8 @@ def as_variant_and_plan(variant: Any, plan: Any) -> tuple[str | None, Any]:
     if not (variant is None or isinstance(variant, str)):
         raise TypeError(f"variant must be a name, such as those of topklab.variants(), not {type(variant).__name__}")
     if isinstance(plan, Explanation):
-        # The extremes' default has no name that a caller could give: its plan says which routine runs.
+        # The default variant of max and min is not in the registry, so its name would be refused. Its plan alone says
+        # which kernel runs.
         return variant or (plan.variant if plan.variant in registry() else None), plan.plan
     try:
         hash(plan)

@@ -57,7 +57,7 @@ class Operator(ABC, Generic[Request]):
     input_names: ClassVar[tuple[str, ...]]
     output_names: ClassVar[tuple[str, ...]]
 
-    # An operator that sets this needs no `tangent` and no `batched`: forward mode and torch.func get its twin.
+    # An operator that sets this needs no `tangent` and no `batched`: forward mode and torch.func run its twin.
     transforms_use_twin: ClassVar[bool] = False
 
     # What every operator supplies.
@@ -71,7 +71,10 @@ class Operator(ABC, Generic[Request]):
 
     @abstractmethod
     def plan(self, request: Request, inputs: Inputs, device: Device) -> Planned:
-        """For a checked call whose inputs are readable and whose result is not empty. They may be meta tensors."""
+        """Choose the kernels and build their program.
+
+        The call has passed `outputs` and `readable`, and its result is not empty. The inputs may be meta tensors.
+        """
 
     @abstractmethod
     def twin(self, request: Request, inputs: Inputs) -> Outputs:
@@ -84,7 +87,11 @@ class Operator(ABC, Generic[Request]):
     # What it may change.
 
     def readable(self, request: Request, inputs: Inputs) -> Inputs:
-        """The inputs in a form that the kernels can read. One that is so already must be returned as it is."""
+        """The inputs in a form that the kernels can read.
+
+        An input that needs no conversion must be returned as the same object. `eager.run` compares by identity, and
+        would otherwise convert it again without end.
+        """
         return inputs
 
     def repeatable(self, request: Request) -> Request:

@@ -44,7 +44,7 @@ class Pieces(NamedTuple):
         out_strides = self._out_strides()
         is_staged = is_reordered or out_strides != _dense_strides(self.out_shape)
         indices = list(itertools.product(*(range(self.out_shape[d]) for d in self.looped)))
-        # Making a view costs as much as a launch. Cubins need only addresses, so they go without.
+        # Making a view costs as much as a launch. A cubin needs only addresses, so its pieces get no views.
         needs_views = self.copies or not all(isinstance(stage, Kernel) for stage in program.stages)
 
         def run(tensors: Sequence[Any], _: list[int]) -> None:

@@ -29,7 +29,7 @@ from topklab.runtime.program import Runner
 Shortcut = Callable[[Inputs], tuple[Any, ...] | None]
 Allocators = tuple[Callable[[], torch.Tensor] | None, ...]
 
-# Calls under one key may still differ, as in their dtype. So many of the latest keep their shortcuts.
+# Calls under one key may still differ, for example in dtype, so each key keeps this many of its latest shortcuts.
 _SHORTCUTS_PER_KEY = 4
 
 
@@ -43,7 +43,7 @@ def add(operator: Operator[Any], request: Any, inputs: Inputs, allocators: Alloc
 def _shortcut(
     operator: Operator[Any], request: Any, example: Inputs, allocators: Allocators, runner: Runner
 ) -> Shortcut:
-    """The result holds no reference to the example's tensors."""
+    """The shortcut must hold no reference to the example's tensors, or the cache would keep their memory alive."""
     absent = [place for place, tensor in enumerate(example) if tensor is None]
     present = [
         (place, guard_for(tensor), tensor.itemsize, address(tensor) % VECTOR_BYTES)

@@ -15,8 +15,8 @@ from topklab.runtime.cubin import Source
 from topklab.runtime.devices import as_device, device_of
 from topklab.runtime.nvrtc import CudaSource
 
-# Planning a size takes about 0.3 ms. Past this many rows a GPU is full and plans hardly change, so larger sizes are
-# tried in steps of 1/64.
+# Planning a size takes about 0.3 ms. Past this many rows a GPU is full and plans hardly change, so above it each size
+# that is tried is 1/64 smaller than the next.
 _EVERY_SIZE_UP_TO = 4096
 
 

@@ -42,7 +42,7 @@ def compiled(source: Source, arch: str) -> Cubin:
 
 
 def _usable_paths(source: Source, arch: str, files: Files) -> list[Path]:
-    """The last has no CUDA version in its name. Release 0.1.0 named its entries so."""
+    """The paths to try, in order. The last has no CUDA version in its name, to find entries of release 0.1.0."""
     versions = [f".cu{major}" for major in source.usable_cuda_majors()]
     return [_path(source, arch, files, version) for version in (*versions, "")]
 

@@ -128,7 +128,7 @@ def _launch_attributes(cluster: int, early: bool) -> list[Any]:
 
 
 def _give_thread_a_context(index: int) -> bool:
-    """A thread that has not used CUDA yet has no context, and gets the device's primary one. True if it had none."""
+    """If this host thread has no CUDA context yet, make the device's primary one current, and return True."""
     if int(_checked(driver.cuCtxGetCurrent())):
         return False
     _checked(driver.cuCtxSetCurrent(_primary_context(index)))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 class Address(NamedTuple):
     """A pointer that is known only when a call is made: so many bytes into one of the call's tensors."""
 
-    tensor: int  # Its place among the call's inputs, then outputs. The scratch buffer comes last.
+    tensor: int  # An index into the call's tensors: the inputs, then the outputs, then the scratch buffer.
     offset: int = 0
 
 

@@ -1,4 +1,4 @@
-"""What every plan comes down to: launches in order, and the scratch memory that they share.
+"""A program carries out a plan: it has the launches in order, and the scratch memory that they share.
 
 A `Program` is plain data, so it can be made, inspected and compiled without a GPU. `load` turns it into a runner.
 """
@@ -30,7 +30,7 @@ class Kernel(NamedTuple):
     parameters: tuple[Parameter, ...]
     shared_bytes: int = 0
     cluster: int = 1
-    early: bool = False  # It may start while the kernel before it drains, and calls await_previous_kernel().
+    early: bool = False  # Programmatic dependent launch. The kernel must call await_previous_kernel().
 
     @property
     def sources(self) -> Sequence[Source]:

@@ -1,5 +1,6 @@
-// An axis that is not last. There a row's own elements lie far apart, but those of neighbouring rows lie side by side.
-// So a block takes 32 neighbouring rows, one for each lane, and its warps share out the positions along the axis:
+// Top-k along an axis that is not the last. There a row's own elements lie far apart, but those of neighbouring rows
+// lie side by side. So a block takes 32 neighbouring rows, one for each lane, and its warps share out the positions
+// along the axis:
 //
 //                 lane 0   lane 1   ...   lane 31
 //   position 0      warp 0's coalesced load
@@ -112,8 +113,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS_PER_SM)
   // A lane past the last row repeats that row, and writes nothing.
   const InputRow row(tensors, layout, min_of(row_number, layout.rows - 1));
 
-  // The lanes move in step, so ragged rows are divided into parts as the longest of the 32 is. That gives the block its
-  // `span` of positions. Each lane's segment then ends where its own row does.
+  // All lanes must take the same number of tiles, or some would miss a barrier. So the parts are laid out for the
+  // longest of the 32 rows, and `span` is the length of this block's part. Each lane then cuts its own segment short
+  // where its row ends.
   RowSegment segment = segment_of(row, layout, codec);
   segment.length = __reduce_max_sync(ALL_LANES, u32(row.length));
   segment = part_of(segment, part, settings.parts);

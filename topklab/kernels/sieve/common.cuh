@@ -53,7 +53,7 @@ class Output {
   }
 };
 
-// The slot, among a part's k, in which it leaves its candidate of a given rank.
+// Each part of a row has k slots for its candidates. Return the slot for the candidate of the given rank.
 //
 // The merge samples the candidates at regular positions. If they lay in the order of their ranks, or in the same order
 // in every part, the sample would see only good ones or only poor ones, and its guess would often fail. So the slots

@@ -1,8 +1,9 @@
 // A few rows, each of which fits in the registers of one block or cluster.
 //
-// With so little work, the time goes by round trips to memory, and this kernel makes only one. A row that fits in
-// registers needs no sample: the bound comes from the row itself. Each block takes the k-th best of its threads' best
-// elements. That bound is certain for the block's part of the row, and few more than k elements of the part reach it.
+// With so little work, memory latency sets the time, so this kernel issues all its loads of the row at once. A row that
+// fits in registers needs no sample: the bound comes from the row itself. Each block takes the k-th best of its
+// threads' best elements. That bound is certain for the block's part of the row, and few more than k elements of the
+// part reach it.
 #include "rank_survivors.cuh"
 #include "thread_items.cuh"
 #include "topklab/bound.cuh"

@@ -11,17 +11,17 @@
 //
 // WHAT RUNS WHEN. The host never waits for the device, so it cannot know whether a guess held. It makes the same
 // launches either way, and each block looks at its row's RowState to see whether it has work. The select is a radix
-// select: it finds a threshold digit by digit, and is done as soon as no more than `room` entries reach it. There are
-// three cases.
+// select: it finds a threshold digit by digit, and is done as soon as no more than `room` entries reach it. `room` is
+// the plan's capacity if the sort that follows can drop losers, and otherwise k. There are three cases.
 //
 // 1. The guess held. The select works on the survivors. If buckets follow, all survivors fit in `room`, so every launch
 //    of the select returns at once. Otherwise `room` is k, and the select finds exactly the winners.
 // 2. The guess failed: there are fewer than k survivors, or their buffer overflowed. The select ignores them and works
-//    on the row, which it reads once for each digit that it needs, and once more to gather. The later steps go on as if
-//    nothing had happened. Each row's guess holds or fails by itself.
-// 3. The plan has no sample. Then `guess` only clears the state, and `filter` is not launched. A row with no survivors
-//    looks like one whose guess failed, and is treated the same way. If the radix sort follows, its first pass reads
-//    the row itself, in place of `gather`.
+//    on the row, which it reads once for each digit that it needs, and once more to gather. `gather` puts the entries
+//    where the sort expects them, so the sort needs no special case. Each row's guess holds or fails by itself.
+// 3. The plan has no sample. Then `filter` is not launched, and `guess` only clears the state (or select_in_block does,
+//    and `guess` is not launched either). A row with no survivors looks like one whose guess failed, and is treated the
+//    same way. If the radix sort follows, its first pass reads the row itself, in place of `gather`.
 //
 // large_k_launch.py lists the launches of a plan, and leaves out the steps that it never needs.
 #pragma once

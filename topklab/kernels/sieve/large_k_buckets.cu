@@ -16,8 +16,9 @@
 //   tile 0    42 95 60 88  ->  95 88 | 60    | 42      0, 2, 3
 //   tile 1    77 13 81 64  ->  81    | 77 64 | 13      0, 1, 3
 //
-// A bucket's first rank is the sum of its starts: bucket 1 holds the ranks from 2 + 1 on. A bucket that begins after
-// the k-th rank is never read.
+// A bucket's start in a tile is the number of that tile's entries in better buckets. So the sum of its starts over all
+// tiles is its first rank: above, bucket 1 begins at rank 2 + 1 = 3. A bucket that begins after the k-th rank is never
+// read.
 #include "large_k.cuh"
 #include "topklab/rank.cuh"
 

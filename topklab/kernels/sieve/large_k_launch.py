@@ -68,7 +68,7 @@ _TRANSPOSE = _Step("transpose", "transpose", threads=256, blocks_per_sm=4)
 
 
 class _Launch(NamedTuple):
-    """A launch before the scratch memory is laid out, which takes knowing all of them."""
+    """A launch without its scratch pointers, which can be laid out only once all launches are known."""
 
     source: CudaSource
     grid: int
@@ -107,7 +107,8 @@ class _Launches:
         self.has_guess = plan.sample_every > 0
         # Whether the radix sort's first pass reads the row itself.
         self.sorts_row = problem.sorted and not self.has_guess and not plan.buckets
-        # How many entries the select may leave. That sort and the buckets can drop the losers among them.
+        # How many entries the select may leave. A radix sort that reads the row can drop losers, and so can the sample
+        # sort, so those take up to the capacity. Any other next step needs exactly the k winners.
         self.room = plan.capacity if self.sorts_row or plan.buckets else problem.k
 
         self.launches: list[_Launch] = []

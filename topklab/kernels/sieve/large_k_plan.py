@@ -1,4 +1,4 @@
-"""The planner for LargeK, which takes more winners than a block can rank. Pure.
+"""The planner for LargeK, which takes more winners than a block can rank. It needs no GPU.
 
 It decides whether to guess a bound, whether to sort by buckets or by digits, and how many blocks share a row. The
 numbers of its rules, each with its reason, are in policy.py.
@@ -92,7 +92,7 @@ def _needed_capacity(problem: Problem, guess: Guess | None) -> int:
 
 
 def _capacity(problem: Problem, guess: Guess | None, largest: int) -> int:
-    """What is needed and some more, within `largest`. It is never below k or above n."""
+    """The needed capacity with a margin, capped by `largest` and by n, but never below k."""
     wanted = int(_needed_capacity(problem, guess) * LargeGuess.SPARE_CAPACITY)
     return clamp(wanted, problem.k, min(largest, problem.n))
 
@@ -174,6 +174,9 @@ def _with_grids(
 
 
 def _parts(problem: Problem, blocks: int, length: int) -> int:
-    """A row's share of so many blocks, while each has enough of `length` to do and no part of the row is too long."""
+    """How many blocks one row gets, when all rows together may have `blocks`.
+
+    It gets fewer if `length` elements would give each block too little work, and more if a part would be too long.
+    """
     with_work = ceil_div(length, LargeGrid.MIN_ELEMENTS_PER_BLOCK)
     return max(min(blocks // problem.rows, with_work), ceil_div(problem.n, MAX_PART_LENGTH))

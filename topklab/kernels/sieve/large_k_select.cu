@@ -1,8 +1,8 @@
 // LargeK's radix select. It works on the survivors if the guess held, and otherwise on the row. See large_k.cuh.
 //
-// It finds the threshold, which is the start of the k-th entry, one digit at a time from the top. A round counts the
-// next digit of the entries that start with the digits found so far, and picks the bin that holds the k-th entry. The
-// digits run on from the key into the index, so ties need no special case. With k = 5 and decimal digits:
+// It finds the threshold, which is the leading digits of the k-th entry, one digit at a time from the top. A round
+// counts the next digit of the entries that start with the digits found so far, and picks the bin that holds the k-th
+// entry. The digits run on from the key into the index, so ties need no special case. With k = 5 and decimal digits:
 //
 //   entries               91 87 76 74 72 71 40 13
 //   after one digit       threshold 70: 6 entries reach it, and 3 winners are missing among 76, 74, 72 and 71
@@ -57,7 +57,8 @@ TOPKLAB_DEVICE RowSegment segment_between(const RowSegment& row, Entry low, Entr
   return row.slice(first, last + 1 - first);
 }
 
-// Whether what is left fits in `room`. It uses | and & so that its loads do not wait for each other behind branches.
+// Whether at most `room` entries are still in the running. It uses | and & so that its loads do not wait for each other
+// behind branches.
 TOPKLAB_DEVICE bool select_is_done(const Job& job) {
   return (job.state.reaching <= job.settings.room) | (job.guess_held() & (job.state.survivors <= job.settings.room));
 }

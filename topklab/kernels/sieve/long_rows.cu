@@ -6,7 +6,7 @@
 #include "rank_survivors.cuh"
 #include "topklab/bound.cuh"
 
-constexpr int MIN_BLOCKS_PER_SM = 1024 / THREADS;  // which holds a thread to 64 registers
+constexpr int MIN_BLOCKS_PER_SM = 1024 / THREADS;  // This limits a thread to 64 registers.
 
 struct Settings {
   Entry* candidates;  // k for each row and part, if there are several parts
@@ -31,8 +31,8 @@ TOPKLAB_DEVICE Segment segment_to_read(const InputRow& row, const Layout& layout
 #endif
 }
 
-// Where k is a large share of a row that fits in the buffer, no bound would pay. Every element then survives, and goes
-// to the slot of its position, without the filter's queue and atomics.
+// Where k is a large share of a row that fits in the buffer, a bound would drop too few elements to be worth finding.
+// Every element then survives, and element i goes to slot i, without the filter's queue and atomics.
 TOPKLAB_DEVICE void keep_all(const Segment& segment, EntryRange& range) {
   Entry entries[Ranker::ITEMS_PER_THREAD];
   load_entries<THREADS>(segment, threadIdx.x, entries);

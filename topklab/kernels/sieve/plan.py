@@ -1,4 +1,4 @@
-"""The sieve's planner: which of its five families of kernel takes a problem, and in what shape. Pure.
+"""The sieve's planner: which of its five families of kernel takes a problem, and with what sizes. It needs no GPU.
 
 The rules are here, and their numbers, each with its reason, in policy.py. A function that returns None has found that
 its family cannot take the problem, or would be slow at it.
@@ -158,7 +158,7 @@ def _long_rows(problem: Problem, device: Device) -> LongRows | None:
 
 
 def _in_two_waves(problem: Problem, device: Device, whole: Sieve) -> LongRows | None:
-    """Parts for rows that, as they are, would fill most of the GPU once: see policy.Waves."""
+    """Split the rows into parts if one block for each row would fill most but not all of the GPU. See policy.Waves."""
     fill = problem.rows * whole.threads / (device.sms * RESIDENT_THREADS)
     if whole.cluster > 1 or not policy.Waves.MIN_FILL < fill < policy.Waves.MAX_FILL:
         return None

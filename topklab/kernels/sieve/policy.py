@@ -84,7 +84,11 @@ class Parts:
 
 
 class Waves:
-    """Long rows that fill most of the GPU once end at different times. Two waves of parts end together."""
+    """Whether long rows are split into parts to balance the SMs.
+
+    If one block for each row fills most but not all of the GPU, some SMs get more blocks than others, and finish later.
+    Shorter parts, enough to fill the GPU twice over (two waves), finish at about the same time.
+    """
 
     MIN_FILL = 0.6
     MAX_FILL = 0.9
@@ -197,7 +201,7 @@ class LargeGrid:
 class LargeSort:
     """Whether LargeK orders its entries by buckets or by digits, and the buckets' sizes."""
 
-    FEW_ENTRIES_PER_SM = 4096  # Up to here a sort's time goes by its launches, and buckets take the fewest.
+    FEW_ENTRIES_PER_SM = 4096  # Up to here launch overhead dominates, and buckets need the fewest launches.
     # Buckets cost about as much as three passes over digits. So they win for keys of more than two bytes, and for
     # two-byte keys only if at most this share of the row wins.
     TWO_BYTE_MAX_SHARE = Fraction(1, 5)

@@ -88,9 +88,9 @@ TOPKLAB_DEVICE void pull_survivors(Cluster cluster, SurvivorCount survivors) {
   __syncthreads();
 }
 
-// The second read, after a bound has failed. Each block selects from its part of the segment with a rising bound, and
-// block 0 then selects from the others' buffers in the same way. That leaves the winners, among other entries, in block
-// 0's buffer, with its ranker prepared. Return the number of entries in the buffer.
+// The second read, after a bound has failed. Each block runs collect_with_rising_bound on its part of the segment.
+// Block 0 then runs it on each of the other blocks' buffers. That leaves the winners, among other entries, in block 0's
+// buffer, with its ranker prepared. Return the number of entries in the buffer.
 //
 // It is rare, and is kept out of line so that it takes no registers from the filter.
 __device__ __noinline__ u32 read_again(Segment segment, Entry bound, u32 k, u32 capacity, u32 block, u32 blocks) {
@@ -120,9 +120,11 @@ TOPKLAB_DEVICE void rank_survivors(Cluster cluster, SurvivorCount survivors, con
   SurvivorBuffer& buffer = survivor_buffer();
   u32 count = survivors.total;
 
-  // A bound fails in one of two ways. If it was too low, the buffer overflowed and lost survivors. The bound is then
-  // known to be safe, so the second read starts from it. If it was too high, it may have dropped winners, and the
-  // second read starts without one.
+  // In a cluster, `count` is the total of all blocks, because block 0's buffer must hold all their survivors.
+  //
+  // A bound fails in one of two ways. If it was too low, the buffer overflowed and lost survivors. More than k entries
+  // reached that bound, so it cannot drop a winner, and the second read starts from it. If it was too high, it may have
+  // dropped winners, and the second read starts without one.
   if (count > capacity || (count < k && bound != NO_BOUND)) {
     count = read_again(segment, count < k ? NO_BOUND : bound, k, capacity, cluster.block, cluster.blocks);
   } else if (cluster.blocks > 1 && cluster.block == 0) {

@@ -160,8 +160,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (writes_trace) trace[row_number] = {bound, HAS_BOUND ? TraceRecord::ALL_TIES : TraceRecord::NO_KEY, reaching};
   }
 
-  // List the survivors. A second round of sorting costs less than dropping late ties, so that is done only if there
-  // would be a third.
+  // List the survivors. Dropping the ties that come too late to win costs more than a second round of sorting. So they
+  // are dropped only if the sort would otherwise need a third round.
   u32 list_end = inclusive_scan<TEAM>(__popc(survivors));  // of this lane's stretch of the list
   const u32 fit_in_two_rounds = 2 * SLOTS - k;
   if (HAS_BOUND && __any_sync(ALL_LANES, list_end > fit_in_two_rounds)) {

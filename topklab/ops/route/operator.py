@@ -78,7 +78,11 @@ class Route(Operator[RouteRequest]):
         return True
 
     def saved(self, request: RouteRequest, inputs: Inputs, outputs: Outputs) -> tuple[torch.Tensor | None, ...]:
-        """The bias bears only on the choice of experts. If they were given, the indices stand in the inputs too."""
+        """Save the chosen indices, followed by the four inputs as the backward operator takes them.
+
+        The bias is saved as None, because it affects only which experts are chosen, and not their weights. If the
+        caller gave the experts, the output indices take the place of that input.
+        """
         logits, _, given, device_n_rows = inputs
         indices = outputs[1]
         return indices, logits, None, None if given is None else indices, device_n_rows

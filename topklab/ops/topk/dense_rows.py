@@ -122,7 +122,7 @@ def _worst(values: torch.Tensor, largest: bool, has_nan: bool) -> torch.Tensor:
 def _repair_cut(
     rows: torch.Tensor, values: torch.Tensor, indices: torch.Tensor, cut: torch.Tensor, has_nan: bool
 ) -> torch.Tensor | None:
-    """Where a row holds its cut more than once, give the winners' slots at the cut to its first occurrences, in order.
+    """If a row's k-th value occurs more than once, point the winners with that value at its first occurrences.
 
     Changes `indices`, and returns a mask of the slots that it wrote, or None if no row needed it.
     """

@@ -98,7 +98,11 @@ class TopK(Operator[TopKRequest]):
         return True
 
     def saved(self, request: TopKRequest, inputs: Inputs, outputs: Outputs) -> tuple[torch.Tensor | None, ...]:
-        """The second is the indices again if some may be -1, and else None. An empty slot passes no derivative on."""
+        """Save the indices, and a flag that says whether the rows are ragged.
+
+        Only tensors and None can be saved, so the flag is the indices again, or None. A ragged row may have slots with
+        index -1, which must pass no derivative on.
+        """
         indices = outputs[1]
         return indices, None if inputs[1] is None else indices
 

@@ -1,6 +1,7 @@
 // Finding a bound: an entry that all k winners reach, and little else does.
 //
-// Both ways start by dividing elements into groups and taking the best of each group, which is cheap.
+// There are two kinds of bound. Both are found by dividing elements into groups and taking the best of each group,
+// which is cheap.
 //
 // - A certain bound is the k-th best of those bests. At least k elements reach it, so it cannot drop a winner.
 // - A guess looks at a sample only. If that has one element in 100, then about 100 * r elements of the row reach its
@@ -108,7 +109,8 @@ class Sample {
 };
 
 // Return the n-th greatest of the threads' best entries, counting from 1, or NO_BOUND if fewer than n threads have one.
-// At least n elements reach it, so it is a certain bound if k <= n, and otherwise a guess.
+// Here n is a rank, not the row's length. At least n elements reach the result, so it is a certain bound if n >= k, and
+// otherwise a guess.
 //
 // All threads of the block call it together. `entries` (one for each thread) and `result` are shared memory.
 template <typename Entry, int THREADS>

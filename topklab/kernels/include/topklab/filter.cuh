@@ -12,9 +12,9 @@
 
 namespace topklab {
 
-// One warp's share of the filter, for a segment of at most 2^30 elements. The warps take the segment's 512-byte loads
-// in turn, so that they share the survivors evenly even where these lie together. A tile is the loads that one warp has
-// in flight.
+// One warp's share of the filter, for a segment of at most 2^30 elements. A load is one vector for each lane: 512
+// bytes, or 256 for 8-bit elements. The warps take the segment's loads in turn, so that they share the survivors evenly
+// even where these lie together. A tile is the loads that one warp has in flight.
 //
 // The queue has room for QUEUED_LOADS loads in which every vector passes, on top of the up to 31 vectors left from
 // before. With room for less than a tile, the warp may have to drain before it can start its next tile. But a smaller

@@ -90,7 +90,8 @@ using int32 = IntegerFormat<u32, int>;
 using int64 = IntegerFormat<u64, i64>;
 
 // A format with a direction. Where the smallest elements win, the format's keys are inverted. So a better element
-// always has a greater key, and no code above this needs to know the direction. Keys take BITS<Bits> bits.
+// always has a greater key, and code that compares keys does not need to know the direction. A key uses only its low
+// BITS<Bits> bits.
 template <typename Format_, bool MAXIMIZE>
 struct Order {
   using Format = Format_;
@@ -117,8 +118,8 @@ struct Order {
   //
   //   may_reach(value(x), bound_value(bound))   is true whenever   key(x) >= bound.
   //
-  // It is also true for every NaN, and for the best number if the bound lies beyond that. So an element that passes
-  // still needs the exact test on its key.
+  // It is also true for every NaN, and for an element whose key is BEST_NUMBER if the bound is greater than that. So an
+  // element that passes still needs the exact test on its key.
   static TOPKLAB_DEVICE Bits bound_bits(Key bound) { return bits(min_of(max_of(bound, WORST), BEST_NUMBER)); }
   static TOPKLAB_DEVICE Value bound_value(Key bound) { return value(bound_bits(bound)); }
   static TOPKLAB_DEVICE bool may_reach(Value value, Value bound) {

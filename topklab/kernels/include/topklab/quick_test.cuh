@@ -1,8 +1,8 @@
 // The quick test: which elements of a vector may reach a bound? Nearly every element of a row meets only this test, so
 // it compares values and computes no keys.
 //
-// It never drops an element that reaches the bound, but it passes a few that do not: every NaN, and the best number
-// if the bound lies beyond that. So what passes still needs the exact test on its entry.
+// It never drops an element that reaches the bound, but it passes a few that do not: every NaN, and the best value that
+// is a number (such as +inf) if the bound is better still. So what passes still needs the exact test on its entry.
 //
 // THE SIGN TRICK. The GPU runs compares and integer instructions at half the rate of float arithmetic. So a float is
 // not compared with the bound. We compute its margin, which is x - bound (or bound - x where the smallest win), and

@@ -5,9 +5,9 @@
 // 1. Scatter. The range from the greatest entry to the least is divided into equal slices, one for each bucket. A
 //    histogram and a scan give each bucket its slots, and the entries move there. Now the buckets lie in order,
 //    greatest first, but the entries within a bucket do not.
-// 2. Split. Step 3 is quadratic in a bucket's size. So a bucket of more than 64 entries is called crowded, and is split
-//    into smaller ones by the highest bits in which its own entries differ. This repeats until none is crowded. Tied
-//    keys and outliers crowd buckets; evenly spread keys skip this step. See split_crowded.
+// 2. Split. Step 3 is quadratic in a bucket's size. A bucket of more than 64 entries is called crowded, and is first
+//    split into smaller ones by the highest bits in which its own entries differ. This repeats until none is crowded.
+//    Tied keys and outliers crowd buckets; evenly spread keys skip this step. See split_crowded.
 // 3. Count. An entry's rank is its bucket's first slot, plus the number of entries in the bucket that are greater.
 //
 //   entries     52  97  15  58  90  55                 with slices 97..66, 65..34 and 33..2
@@ -67,9 +67,9 @@ class BlockRanker {
     __syncthreads();
   }
 
-  // Call emit(rank, entry) once for each of the `to` greatest of the `count` entries. The ranks from `from` on are
-  // exact. The better entries get the ranks below `from` in any order, so from = 0 sorts, and from = to - 1 only
-  // selects.
+  // Call emit(rank, entry) once for each of the `to` greatest of the `count` entries. The ranks in [from, to) are
+  // exact. The `from` greatest entries share the ranks below `from` in any order. So (from, to) = (0, k) gives the top
+  // k sorted, and (k - 1, k) gives them unsorted, except that the k-th comes last.
   //
   // `entries` is used as spare room, so its contents are lost. `emit` may write to it.
   template <typename Emit>
@@ -272,8 +272,9 @@ class BlockRanker {
     return __syncthreads_or(still_crowded);
   }
 
-  // The entry's rank among all. It reads aligned pairs, so it may see one entry on either side of the bucket. That does
-  // no harm: the one before is greater, and is counted in place of its slot, and the one after is less, or 0.
+  // The entry's rank among all. It reads aligned pairs, so it may see one entry on either side of the bucket. The rank
+  // still comes out right. The entry before the bucket is greater and adds 1, which makes up for starting the count one
+  // slot early. The entry after the bucket is less, or is the 0 that ends the array, and adds nothing.
   static TOPKLAB_DEVICE u32 rank_in_bucket(Bucket bucket, Entry entry, const Scratch& scratch) {
     struct alignas(16) Pair {
       Entry first;

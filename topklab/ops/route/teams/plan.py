@@ -19,7 +19,7 @@ MAX_EXPERTS = _WARP * _MAX_ITEMS_PER_THREAD
 MAX_ROWS = 2**30  # The kernels count rows in 32 bits.
 _MIN_COALESCING_LANES = 4  # With this many lanes to a row, a load still reads whole 64-byte pieces of it.
 
-# The blocks that an SM must hold decide a thread's registers: 8 blocks leave it 64, and 4 leave it 128.
+# The more blocks an SM must hold, the fewer registers a thread gets: 64 with 8 blocks, and 128 with 4.
 _BLOCKS_PER_SM = 8
 _BLOCKS_PER_SM_WITH_MORE_REGISTERS = 4
 _MAX_K_IN_64_REGISTERS = 16

@@ -10,7 +10,8 @@ namespace topklab {
 
 enum class Side { BELOW, ABOVE };
 
-// Bit i of the result is clear if item i lies strictly on that side of the threshold. It is set if either is NaN.
+// Return the mask of the items that are not strictly on SIDE of the threshold. So BELOW gives the items >= the
+// threshold, and ABOVE those <= it. An item's bit is also set if the item or the threshold is NaN.
 //
 // Compares run at half the rate of arithmetic, so this subtracts and collects the sign bits. For BELOW, the difference
 // is item - threshold, and for ABOVE it is threshold - item. Two cases need care:
@@ -73,7 +74,8 @@ struct Winners {
     mask = mask_not_on<Format, Side::BELOW>(items, threshold);
 
     // If no team of the warp has marked more than K, the masks are final. That is the usual case in float32. Among
-    // 16-bit logits nearly every other warp has a tie at a threshold, so they go on without asking.
+    // 16-bit logits nearly every other warp has a tie at a threshold, so those formats skip this test and always
+    // resolve ties.
     if constexpr (sizeof(Bits) == 4) {
       inclusive_count = inclusive_scan<TEAM>(__popc(mask));
       if (!__any_sync(ALL_LANES, inclusive_count > K)) return;

@@ -171,8 +171,8 @@ class Team {
     return run;
   }
 
-  // The choice scores of this member's run of the eligible experts. They are shared out anew over the whole team, or
-  // the lanes of the groups that lost would have nothing to do.
+  // The choice scores of this member's run of the eligible experts. The eligible experts are divided anew among all
+  // members. Otherwise the lanes of the groups that lost would have nothing to do.
   TOPKLAB_DEVICE ChoiceScores<ELIGIBLE_PER_THREAD> own_eligible_experts() const {
     // A piece is a stretch that is contiguous in shared memory, so its address is worked out only once. That is the
     // member's whole run if it cannot straddle two staged runs, and else a single chunk.
