@@ -13,8 +13,6 @@ from topklab.lab.bench.loop import Entry, check_then_time
 from topklab.lab.bench.workloads import parse
 from topklab.lab.check.faults import is_exact
 from topklab.lab.check.judge import Judge, Result
-from topklab.lab.studies import routing
-from topklab.lab.studies.routing.recording import LayerTimes
 
 
 @pytest.mark.parametrize("kind", ["cold", "warm"])
@@ -65,10 +63,3 @@ def test_the_judge_keeps_the_bits_of_a_bfloat16_nan():
 def test_a_repeated_index_is_not_exact_even_where_ties_are_free():
     x = torch.ones(2)
     assert not is_exact(x, x, torch.tensor([0, 0]), stable_ties=False)
-
-
-def test_the_routing_table_puts_each_time_in_its_place():
-    ones = LayerTimes(*[1] * len(LayerTimes._fields))
-    table = routing.markdown((ones._replace(route=2, eager=10), ones._replace(few_rows_eager=7)))
-    assert "| Eager reference | 10.0 (5x) | 1.0 (1x) |" in table
-    assert "| 64 rows: `route` / eager | 1.0 / 1.0 | 1.0 / 7.0 |" in table

@@ -46,7 +46,7 @@ def test_a_workload_reads_back_from_its_name():
 
 def test_a_shape_that_a_regime_has_is_measured_once():
     chosen = Settings.of("axis 16384x4096,k=8,dim=0,dtype=fp32 2x9,k=1").workloads
-    assert [(workload.regime, workload.n) for workload in chosen] == [("axis", 4096), ("own", 9)]
+    assert [(workload.regime, workload.n) for workload in chosen] == [("axis", 4096), ("axis", 8192), ("own", 9)]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,18 @@ pytest.importorskip("altair", reason="needs the `report` extra")
 from topklab.lab import studies
 from topklab.lab.assets import NOTEBOOKS, ROOT
 
-CHARTS = ("renderer", "theme", "medians", "speed", "datacenter", "landscape", "heuristics", "soundness", "originals")
+CHARTS = (
+    "renderer",
+    "theme",
+    "medians",
+    "speed",
+    "speed_sets",
+    "datacenter",
+    "landscape",
+    "heuristics",
+    "soundness",
+    "originals",
+)
 PUBLIC = [
     "topklab.lab.notebook",
     *(f"topklab.lab.studies.{module.name}" for module in pkgutil.iter_modules(studies.__path__) if module.ispkg),

@@ -1,5 +1,6 @@
 """The peers: what is built for which workloads, and that each gives right results on a GPU."""
 
+import dataclasses
 import subprocess
 from unittest import mock
 
@@ -8,10 +9,14 @@ import torch
 from typer.testing import CliRunner
 
 import topklab
+from tests.timing_support import EagerReplay
 from topklab.cli import app
 from topklab.core.device import H100
 from topklab.core.errors import UnsupportedError
-from topklab.lab.bench.peers import cub, gvr2, native, packaged, tl_topk, wheels
+from topklab.lab.bench import contestants, loop
+from topklab.lab.bench.peers import cub, gvr2, native, packaged, quack, tl_topk, topk_v2, wheels
+from topklab.lab.bench.peers.errors import MissingPeerError
+from topklab.lab.bench.runs import NOT_RUN
 from topklab.lab.bench.settings import Settings
 from topklab.lab.bench.workloads import parse
 from topklab.lab.check.judge import Judge
@@ -53,16 +58,19 @@ def test_a_peer_refuses_past_its_limits(peer, shape, arch, reason):
 
 def test_what_the_cache_holds_is_listed_once_and_needs_no_tool(empty_cache):
     libraries = [packaged.Library(peer, torch.float32, "sm_90") for peer in packaged.RECIPES]
-    paths = [cub.Library(True, torch.float32, "sm_90").path, *(one.path for one in libraries), gvr2.host_file()]
+    paths = [cub.Library(True, torch.float32, "sm_90").path, *(one.path for one in libraries)]
+    names = " ".join([*cub.FUNCTIONS, *packaged.RECIPES])
     for path in paths:
         path.parent.mkdir(exist_ok=True)
         path.touch()
     with mock.patch.object(subprocess, "run", side_effect=AssertionError):
-        assert peers("--workload", "4x8192,k=1 5x8192,k=3").output.splitlines() == [str(path) for path in paths]
+        assert peers("--workload", "4x8192,k=1 5x8192,k=3", "--peer", names).output.splitlines() == [
+            str(path) for path in paths
+        ]
 
 
 def test_what_is_missing_is_named(empty_cache):
-    with pytest.raises(UnsupportedError, match="run `topklab peers --arch sm_90 --peer raft`"):
+    with pytest.raises(MissingPeerError, match="run `topklab peers --arch sm_90 --peer raft`"):
         packaged.prepare("raft", parse("4x9,k=1"), True, H100)
     with mock.patch("shutil.which", return_value=None):
         assert "need nvcc on PATH" in peers("--peer", "raft").output
@@ -71,6 +79,30 @@ def test_what_is_missing_is_named(empty_cache):
         assert f"could not download {wheels.requirement('libraft-cu13')}:\nno network" in peers("--peer", "raft").output
         with mock.patch.dict("sys.modules", {"cuda.cccl.headers": None}), pytest.raises(ImportError, match=r"\[cub\]"):
             cub.Library(True, torch.float32, "sm_90").build()
+
+
+@pytest.mark.parametrize(
+    ("peer", "taken", "refused"),
+    [(gvr2, "4x8192,k=9", "4x4096,k=9"), (topk_v2, "4x8192,k=9", "4x8192,k=4096"), (quack, "4x256,k=9", "4x250,k=9")],
+)
+def test_a_peer_that_is_not_built_is_missing_only_where_it_would_run(empty_cache, peer, taken, refused):
+    outcomes = []
+    for shape in (taken, refused):
+        with pytest.raises(UnsupportedError) as raised:
+            peer.prepare(parse(shape), True, H100)
+        outcomes.append(loop.Outcome.of_error(raised.value))
+    assert [outcome.status for outcome in outcomes] == ["missing", "unsupported"]
+    assert f"run `topklab peers --arch sm_90 --peer {peer.NAME}" in outcomes[0].detail
+
+
+@pytest.mark.parametrize(("winner", "status"), [(1, "ok"), (2, "ok"), (3, "wrong")])
+def test_an_inexact_peer_may_ignore_only_the_bits_that_hold_the_column(winner, status):
+    x = torch.zeros(1, 32)
+    x[0, 1:4] = torch.tensor([1 + 63 * 2**-23, 1 + 32 * 2**-23, 1 + 31 * 2**-23])
+    planted = (lambda x: (x[:, :1], torch.tensor([[winner]])), "planted")
+    peer = dataclasses.replace(contestants.PEERS["quack"], prepare=lambda *_: planted)
+    entry = loop.enter(peer, parse("1x32,k=1"), True, x, lambda call: EagerReplay(call, [x]))
+    assert loop.check_then_time([entry], Judge(x, 1), 0)[0].status == status
 
 
 def test_indices_without_values_are_judged_too():
@@ -98,7 +130,8 @@ def test_the_kernel_around_tl_topk_compiles_and_is_right(shape):
 @pytest.mark.parametrize(
     ("peer", "shape", "dtype"),
     [
-        *((peer, (1, 8192), torch.float32) for peer in (*cub.FUNCTIONS, *packaged.RECIPES, "gvr2")),
+        *((peer, (1, 8192), torch.float32) for peer in (*cub.FUNCTIONS, *packaged.RECIPES, "topk_v2")),
+        ("quack", (5, 512), torch.bfloat16),
         *((peer, (5, 4096), torch.bfloat16) for peer in ("cub_batched", "flashinfer", "deepselect")),
         ("tl_topk", (1030, 100), torch.float32),
         ("tl_topk", (3, 128), torch.bfloat16),
@@ -109,7 +142,7 @@ def test_a_peer_is_right_in_every_timing(peer, shape, dtype, sorted):
     if peer in cub.FUNCTIONS and not cub.Library(peer == "cub_batched", dtype, arch).path.exists():
         pytest.skip(f"needs `topklab peers --arch {arch}`")
     own = topklab.bench(shape, 9, sorted=sorted, dtype=dtype, peers=peer, samples=3).query("contestant == @peer")
-    if set(own.status) == {"unsupported"}:
+    if set(own.status) <= set(NOT_RUN):
         pytest.skip(own.detail.iloc[0])
     assert set(own.status) == {"ok"}, set(own.detail)
     assert len(own) == 9 and (own.microseconds > 0).all()

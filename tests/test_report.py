@@ -17,7 +17,6 @@ from topklab.charts import speed as charts
 from topklab.cli import app
 from topklab.lab.bench import sources
 from topklab.lab.bench.measure import measure
-from topklab.lab.bench.peers import recorded
 from topklab.lab.bench.runs import Run
 from topklab.lab.bench.settings import Settings
 from topklab.lab.display import Prose, Table
@@ -54,7 +53,7 @@ def test_conclusions_follow_from_the_samples(run):
     ]
     assert speed.times().rows[1] == ["2x50257,k=5", "10.0 / 10.0", "160 / 160", "5.0 / 5.0"]
     verdict = repr(speed.verdict())
-    assert "8.00x the speed of torch.topk" in verdict and "In 2 of 10 cases a peer is faster" in verdict
+    assert "over torch.topk is 8.00x sorted" in verdict and "A peer is faster in 2 of 10 cases" in verdict
     assert speed.losses().rows[0] == ["4x30,k=5", "equal", "sorted", "80.0", "torch", "40.0", "2.00x", "yes"]
     assert "The worst is 8.00x" in repr(speed.sensitivity())
     assert "1.00x its time on normal data" in repr(speed.logits())
@@ -74,7 +73,7 @@ def test_a_case_that_only_torch_takes_does_not_raise_the_lead_over_the_best_peer
     rival = run.samples.query("contestant == 'torch' and rows == 4").assign(contestant="rival", microseconds=20.0)
     speed = Speed(Run(pd.concat([run.samples, rival]), run.manifest))
     assert speed.by_regime().rows[-1][2:5] == ["8.00x", "2.00x", "2.00x"]
-    assert "2.00x sorted and 2.00x unsorted, leaving out what only torch takes" in repr(speed.verdict())
+    assert "2.00x sorted and 2.00x unsorted on your own workloads" in repr(speed.verdict())
 
 
 @pytest.mark.parametrize("wrong", [["topklab"], ["torch"], ["topklab", "torch", "floor"]])
@@ -119,39 +118,6 @@ def test_without_a_gpu_the_recording_is_shown_and_the_committed_notebook_holds_i
     shown = [output.data["text/plain"] for cell in cells for output in cell.get("outputs", ())]
     assert repr(Speed(source.run).verdict()) in shown, "run `make notebooks`"
     assert all(cell.metadata.keys() <= {"tags"} for cell in cells)
-
-
-def test_recorded_gvr2_stands_in_only_in_the_h100s_recording():
-    def stand_ins(*arguments, **names):
-        run, provenance = sources.obtain("speed", *arguments, **names)
-        found = run.samples[run.samples.contestant == "gvr2_recorded"]
-        assert ("gvr2_recorded is not from this run" in repr(provenance)) == (len(found) > 0)
-        return found
-
-    path = sources.recordings("speed")["h100"]
-    assert len(stand_ins("h100")) == 140
-    one = stand_ins("h100", workloads="16x25200,k=300", distributions="normal", peers="gvr2")
-    assert dict(zip(one["sorted"], one.microseconds, strict=True)) == {True: 41.237, False: 7.082}
-    assert stand_ins("h200").empty and stand_ins(str(path)).empty and stand_ins("h100", peers="raft").empty
-    ran = Run.load(path)
-    ran.samples.loc[ran.samples.contestant == "gvr2", "status"] = "ok"
-    assert recorded.with_stand_ins(ran) is ran
-
-
-@pytest.mark.parametrize(
-    ("times", "lost"),
-    [
-        ({"gvr2": 95}, True),
-        ({"gvr2_recorded": 95}, False),
-        ({"gvr2_recorded": 94}, True),
-        ({"gvr2_recorded": 95, "raft": 96}, True),
-    ],
-)
-def test_a_recorded_time_is_allowed_more_noise(run, times, lost):
-    engine = run.samples.query("role == 'engine'").assign(microseconds=100.0)
-    peers = [engine.assign(contestant=name, role="peer", microseconds=taken) for name, taken in times.items()]
-    speed = Speed(Run(pd.concat([engine, *peers]), run.manifest))
-    assert (len(speed.losses().rows), len(speed.losses(past_noise=True).rows)) == (10, 10 * lost)
 
 
 def test_names_choose_a_part_of_a_stored_run(run, tmp_path):

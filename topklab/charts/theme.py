@@ -45,7 +45,6 @@ CONTESTANTS = {
     "deepselect": Look(INK, "triangle-left"),
     "raft": Look(BROWN, "triangle-right"),
     "gvr2": Look(PURPLE, _HOURGLASS),
-    "gvr2_recorded": Look(PURPLE, _HOURGLASS),
     "topk_v2": Look(WINE, _STAR),
     "quack": Look(OLIVE, _SALTIRE),
     "triton_kernels": Look(TEAL, _BOW_TIE),

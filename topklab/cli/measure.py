@@ -14,7 +14,7 @@ from topklab.lab.bench import measure as measuring
 from topklab.lab.bench.contestants import PEERS
 from topklab.lab.bench.distributions import DISTRIBUTIONS
 from topklab.lab.bench.settings import Settings
-from topklab.lab.bench.workloads import REGIMES
+from topklab.lab.bench.workloads import GROUPS
 
 Names = list[str] | None
 
@@ -26,7 +26,7 @@ def measure(
     ] = None,
     workload: Annotated[
         Names,
-        typer.Option(show_default="all", help=f"{', '.join(REGIMES)}, or a shape such as 64x151936,k=50,dtype=bf16."),
+        typer.Option(show_default="all", help=f"{', '.join(GROUPS)}, or a shape such as 64x151936,k=50,dtype=bf16."),
     ] = None,
     distribution: Annotated[Names, typer.Option(show_default="all", help=f"{', '.join(DISTRIBUTIONS)}.")] = None,
     variant: Annotated[Names, typer.Option(help="A named variant to time beside the engine, or all.")] = None,
@@ -61,9 +61,14 @@ def measure(
     for part in (speed.by_regime(), speed.wrong(), speed.verdict()):
         if text := repr(part):
             typer.echo(f"{text}\n")
-    refused = speed.entries[~speed.entries.contestant.isin(speed.entries.query("status != 'unsupported'").contestant)]
-    for name, reasons in refused.groupby("contestant", sort=False).detail:
-        typer.echo(f"{name} never ran: {'; '.join(reasons.unique())}.")
+    for name, entries in speed.entries.groupby("contestant", sort=False):
+        absent = entries.detail[entries.status == "missing"]
+        if len(absent):
+            typer.echo(
+                f"{name} is not built or not installed for {len(absent)} cases; for the first, {absent.iloc[0]}."
+            )
+        elif (entries.status == "unsupported").all():
+            typer.echo(f"{name} takes none of these workloads: {'; '.join(entries.detail.unique())}.")
     typer.echo(f"Wrote {out}. For charts: topklab report speed -p run {out}")
     if len(speed.faults):
         raise typer.Exit(1)

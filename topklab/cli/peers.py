@@ -6,21 +6,27 @@ from typing import Annotated
 import typer
 
 from topklab.cli.errors import explained
-from topklab.lab.bench.peers import building, wheels
-from topklab.lab.bench.settings import Settings
+from topklab.core.device import H100
+from topklab.lab.bench.contestants import PEERS
+from topklab.lab.bench.peers import building, routers, wheels
+from topklab.lab.bench.settings import Settings, known, words
 
 
 def peers(
     arch: Annotated[str, typer.Option(help="The GPU architecture, such as sm_90.")],
     workload: Annotated[list[str] | None, typer.Option(show_default="all", help="As for `topklab measure`.")] = None,
-    peer: Annotated[list[str] | None, typer.Option(show_default="all", help="As for `topklab measure`.")] = None,
+    peer: Annotated[
+        list[str] | None,
+        typer.Option(show_default="all", help=f"As for `topklab measure`, or {' or '.join(routers.LIBRARIES)}."),
+    ] = None,
     python: Annotated[
         str, typer.Option(show_default="this one", help="The version of Python that will measure, such as 3.12.")
     ] = wheels.THIS_PYTHON,
+    sms: Annotated[int, typer.Option(min=1, help="The GPU's SM count, by which gvr2 chooses its kernels.")] = H100.sms,
 ) -> None:
     """Download the peers' wheels with pip, and build their kernels into the cache. Needs nvcc, but no GPU.
 
-    The peers in the CuTe DSL also need the extra `peers` here, though not on the machine that measures.
+    The peers that are written in the CuTe DSL also need the extra `peers` here, but not on the machine that measures.
     Nothing is installed. The cache is the folder in TOPKLAB_CACHE, or else ~/.cache/topklab.
     """
     with explained():
@@ -28,5 +34,6 @@ def peers(
             raise ValueError(f"--arch takes a name such as sm_90, not {arch!r}")
         if not re.fullmatch(r"3\.\d+", python):
             raise ValueError(f"--python takes a version such as 3.12, not {python!r}")
-        for path in building.build(Settings.of(workload or (), peers=peer or "all"), arch, python):
+        names = known("peer", words(peer or "all"), [*PEERS, *routers.LIBRARIES])
+        for path in building.build(names, Settings.of(workload or ()).workloads, arch, python, sms):
             typer.echo(path)

@@ -14,8 +14,8 @@ from topklab.lab.bench.sweep import sweep
 
 _SWEEPS = ("datacenter", "landscape", "heuristics", "shapes", "reductions")
 _HOST_STUDIES = ("overhead", "cpu")  # These time the host, each in its own way.
-STUDIES = (*_SWEEPS, *_HOST_STUDIES)
 _COUNTERS = "landscape-counters"  # These are hardware counters and not samples, and their file is JSON.
+STUDIES = (*_SWEEPS, "routing", *_HOST_STUDIES)
 
 
 def record(
@@ -47,7 +47,7 @@ def record(
             measure.gpu()
         out.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out.parent).close()  # an unwritable folder shows before the run
-        if study in _HOST_STUDIES:
+        if study not in _SWEEPS:
             run = package.record(seed)
         else:
             cases = package.list_cases(seed=seed, **options) if study == "shapes" else package.list_cases()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from topklab.lab.bench.results import mean_ratio, noise_of
-from topklab.lab.bench.runs import Run
+from topklab.lab.bench.runs import NOT_RUN, Run
 from topklab.lab.display import Prose, Table
 
 KEY = ["contestant", "workload", "distribution", "sorted", "timing"]
@@ -61,7 +61,7 @@ class Comparison:
 
 def _medians(run: Run, contestants: Sequence[str]) -> pd.DataFrame:
     samples = run.samples
-    cases = samples[samples.contestant.isin(contestants) & (samples.status != "unsupported")].groupby(KEY)
+    cases = samples[samples.contestant.isin(contestants) & ~samples.status.isin(NOT_RUN)].groupby(KEY)
     times = cases.microseconds
     columns = {"low": times.quantile(0.25), "median": times.median(), "high": times.quantile(0.75)}
     return pd.DataFrame({**columns, "samples": times.count(), "status": cases.status.first()}).reset_index()

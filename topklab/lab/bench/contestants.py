@@ -4,7 +4,7 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from topklab.core.torch_private import native_overrides
 from topklab.dispatch.choice import choose
 from topklab.dispatch.registry import lookup
 from topklab.lab.bench.floor import Floor
-from topklab.lab.bench.peers import cub, gvr2, packaged, tl_topk
+from topklab.lab.bench.peers import cub, gvr2, packaged, quack, tl_topk, topk_v2
 from topklab.lab.bench.peers.originals import ORIGINALS
 from topklab.lab.bench.workloads import Call, Result, Workload
 from topklab.ops.topk.function import topk
@@ -30,6 +30,12 @@ class Contestant:
     prepare: Callable[[Workload, bool, torch.Tensor], tuple[Call, str]]
     whole_contract: bool = False
     needs_gpu: bool = False
+    # How many of an fp32 value's lowest bits it ignores by design. Its result is checked as if they were all zero.
+    ignored_bits: Callable[[Workload], int] = lambda workload: 0
+
+    def role_on(self, workload: Workload) -> str:
+        """The role in a run's table. A peer that ignores bits is `inexact` there, and never counts as the best peer."""
+        return "inexact" if self.ignored_bits(workload) else self.role
 
 
 def _ours(variant: str | None, w: Workload, sorted: bool, x: torch.Tensor) -> tuple[Call, str]:
@@ -70,7 +76,9 @@ PEERS = {
         ),
         _peer("tl_topk", tl_topk.prepare),
         *(_peer(name, functools.partial(packaged.prepare, name)) for name in packaged.RECIPES),
-        _peer("gvr2", gvr2.prepare),
+        _peer(gvr2.NAME, gvr2.prepare),
+        _peer(topk_v2.NAME, topk_v2.prepare),
+        replace(_peer(quack.NAME, quack.prepare), ignored_bits=quack.ignored_bits),
         *(_peer(name, original.prepare) for name, original in ORIGINALS.items()),
     )
 }

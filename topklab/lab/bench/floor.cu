@@ -1,4 +1,5 @@
 // The one-read floor: the memory traffic that no top-k can avoid, and no other work.
+#include "topklab/hardware.cuh"
 #include "topklab/types.cuh"
 
 using namespace topklab;
@@ -9,6 +10,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     one_read(const uint4* in, i64 reads, uint4* out, i64 writes, u32 needle, u32* found) {
   const i64 threads = i64(gridDim.x) * THREADS;
   u32 sum = 0;
+  // The engine starts while the kernel before it drains. A floor that did not would lose to it on small inputs.
+  await_previous_kernel();
+  admit_next_kernel();
 #pragma unroll 1  // unrolling costs a division before the first load, and the registers that the loads need
   for (i64 first = i64(blockIdx.x) * THREADS * LOADS + threadIdx.x; first < reads; first += threads * LOADS) {
     uint4 held[LOADS] = {};

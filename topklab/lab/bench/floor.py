@@ -30,7 +30,7 @@ class Floor:
         self.found = torch.zeros((), dtype=torch.int32, device=where)  # set once a thread's words sum to NEEDLE
         blocks = ceil_div(max(self._reads, self._writes), _THREADS * _LOADS)
         grid = clamp(blocks, 1, _WAVES * device.sms * device.threads_per_sm // _THREADS)
-        self._launch = Launch(SOURCE, "P q P q I P", grid, _THREADS)
+        self._launch = Launch(SOURCE, "P q P q I P", grid, _THREADS, early=True)
 
     def __call__(self, x: torch.Tensor) -> None:
         self._launch(x.data_ptr(), self._reads, self.out.data_ptr(), self._writes, NEEDLE, self.found.data_ptr())

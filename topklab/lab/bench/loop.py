@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import torch
 
+from topklab.core.keys import bits_of
 from topklab.lab.bench import timing
 from topklab.lab.bench.contestants import Contestant
-from topklab.lab.bench.workloads import Call, Workload
+from topklab.lab.bench.peers.errors import MissingPeerError
+from topklab.lab.bench.workloads import Call, Result, Workload
 from topklab.lab.check.judge import Judge
 
 MAX_SAMPLES = 15  # of one entry, unless the caller asks for another number
@@ -20,12 +22,14 @@ MAX_SAMPLES = 15  # of one entry, unless the caller asks for another number
 class Outcome(NamedTuple):
     """How one entry fared on one input. Only an `ok` outcome has times."""
 
-    status: str = "ok"  # or `wrong`, `failed` or `unsupported`
+    status: str = "ok"  # or `wrong`, `failed`, `unsupported`, or `missing` for a peer that is not built or installed
     detail: str = ""  # the reason for any other status than `ok`
     microseconds: Sequence[float] = ()
 
     @classmethod
     def of_error(cls, error: Exception) -> "Outcome":
+        if isinstance(error, MissingPeerError):
+            return cls("missing", str(error))
         if isinstance(error, NotImplementedError):
             return cls("unsupported", str(error))
         return cls("failed", str(error) or type(error).__name__)
@@ -39,6 +43,7 @@ class Entry(NamedTuple):
     whole_contract: bool
     implementation: str = ""  # what runs, for the reader of the results
     may_write_input: bool = False  # a user's function might
+    ignored_bits: int = 0  # the lowest of each value, for a peer that is inexact by design
 
 
 def enter(
@@ -58,7 +63,8 @@ def enter(
         raise
     except Exception as error:
         timer = Outcome.of_error(error)
-    return Entry(timer, sorted, contestant.whole_contract, implementation, may_write_input=contestant.role == "own")
+    may_write_input, ignored_bits = contestant.role == "own", contestant.ignored_bits(workload)
+    return Entry(timer, sorted, contestant.whole_contract, implementation, may_write_input, ignored_bits)
 
 
 def check_then_time(
@@ -100,9 +106,20 @@ def _check(entry: Entry, timer: timing.Timer, judge: Judge) -> Outcome:
         timer.sample()  # the inputs may have been refilled since the timer last ran, so its result is stale
         if timer.result is None:  # the floor selects nothing
             return Outcome()
-        fault = judge.fault(timer.result, entry.sorted, entry.whole_contract)
+        if entry.ignored_bits:
+            fault = _fault_in_leading_bits(timer.result, entry, judge)
+        else:
+            fault = judge.fault(timer.result, entry.sorted, entry.whole_contract)
     except (torch.OutOfMemoryError, torch.AcceleratorError):  # no later entry could be trusted either
         raise
     except Exception as error:
         return Outcome.of_error(error)
     return Outcome("wrong", fault) if fault else Outcome()
+
+
+def _fault_in_leading_bits(result: Result, entry: Entry, judge: Judge) -> str | None:
+    """Whether the indices are those of a top k, once the ignored bits of every value are cleared."""
+    _, indices = result
+    coarse = (bits_of(judge.rows) & -(1 << entry.ignored_bits)).view(judge.rows.dtype)
+    k = judge.expected.values.shape[-1]
+    return Judge(coarse, k, largest=judge.largest).fault((None, indices), entry.sorted, whole_contract=False)

@@ -28,7 +28,7 @@ def case_record(workload: Workload, distribution: str, sorted: bool, contestant:
         "sorted": sorted,
         "timing": "cold",
         "contestant": contestant.name,
-        "role": contestant.role,
+        "role": contestant.role_on(workload),
         "implementation": "",
         "status": "ok",
         "detail": "",

@@ -3,17 +3,18 @@
 import numpy as np
 import pandas as pd
 
-from topklab.lab.bench.peers import recorded
 from topklab.lab.bench.runs import CASE, ENTRY, Run
+from topklab.lab.bench.workloads import set_of
 
 KEY = ["regime", "workload", "distribution", "order"]
-_ROLES = ("engine", "variant", "own", "peer", "values_only", "floor")
+_ROLES = ("engine", "variant", "own", "peer", "inexact", "values_only", "floor")
 
 NOISE_SHARE, NOISE_MICROSECONDS = 0.03, 0.5
-RECORDED_NOISE_SHARE = 0.06  # against a time from another card
+# Release 0.1.0 stored a peer that was absent as `unsupported`. Only these words of the reason tell it from a refusal.
+_WAS_ABSENT = "is not in the cache|is not installed|needs the CuTe DSL"
 
 
-def noise_of(microseconds: pd.Series, share: float | np.ndarray = NOISE_SHARE) -> pd.Series:
+def noise_of(microseconds: pd.Series, share: float = NOISE_SHARE) -> pd.Series:
     """How far another median must be from each of these to say which kernel is faster."""
     return (microseconds * share).clip(lower=NOISE_MICROSECONDS)
 
@@ -27,6 +28,8 @@ def entries_of(run: Run) -> pd.DataFrame:
         ["place", "sorted"], ascending=[True, False]
     )
     entries["order"] = np.where(entries["sorted"], "sorted", "unsorted")
+    entries["set"] = entries.workload.map({workload: set_of(workload) for workload in entries.workload.unique()})
+    entries.loc[(entries.status == "unsupported") & entries.detail.str.contains(_WAS_ABSENT), "status"] = "missing"
     for name in ("floor", "torch"):
         theirs = entries[entries.contestant == name].set_index(KEY).microseconds
         entries = entries.join(theirs.rename(name), on=KEY)
@@ -34,17 +37,16 @@ def entries_of(run: Run) -> pd.DataFrame:
 
 
 def duels_of(entries: pd.DataFrame) -> pd.DataFrame:
-    """Per case that both got right: the engine against the fastest peer that returns values and indices."""
+    """Per case that both got right: the engine against the fastest peer that is exact and returns indices."""
     right = entries[entries.status == "ok"]
     peers = right[right.role == "peer"]
-    shares = np.where(peers.contestant == recorded.NAME, RECORDED_NOISE_SHARE, NOISE_SHARE)
-    within_noise = peers.assign(limit=peers.microseconds + noise_of(peers.microseconds, shares))
     best = peers.sort_values("microseconds").drop_duplicates(KEY)
     best = best[[*KEY, "contestant", "microseconds"]].set_axis([*KEY, "peer", "peer_microseconds"], axis="columns")
-    duels = right[right.role == "engine"].merge(best, on=KEY).join(within_noise.groupby(KEY).limit.min(), on=KEY)
+    duels = right[right.role == "engine"].merge(best, on=KEY)
     rivals = right[(right.role == "peer") & (right.contestant != "torch")]
     duels["contested"] = duels.set_index(KEY).index.isin(rivals.set_index(KEY).index)
-    return duels.assign(over_peer=duels.peer_microseconds / duels.microseconds, lost=duels.microseconds > duels.limit)
+    lost = duels.microseconds > duels.peer_microseconds + noise_of(duels.peer_microseconds)
+    return duels.assign(over_peer=duels.peer_microseconds / duels.microseconds, lost=lost)
 
 
 def contested(duels: pd.DataFrame) -> pd.DataFrame:

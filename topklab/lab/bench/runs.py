@@ -16,6 +16,7 @@ FORMAT_VERSION = 1
 CASE = ["regime", "workload", "rows", "n", "k", "dtype", "dim", "largest", "distribution", "sorted", "timing"]
 ENTRY = ["contestant", "role", "implementation", "status", "detail"]
 COLUMNS = [*CASE, *ENTRY, "sample", "microseconds"]
+NOT_RUN = ("unsupported", "missing")  # the statuses of a contestant that refused the case, and of one that was absent
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from topklab.dispatch.registry import registry
 from topklab.lab.bench.contestants import PEERS
 from topklab.lab.bench.distributions import DISTRIBUTIONS, applies, real_logits
-from topklab.lab.bench.workloads import REGIMES, Workload, select
+from topklab.lab.bench.workloads import Workload, select
 
 Names = str | Iterable[str]  # a string holds names with spaces between them
 
@@ -24,8 +24,7 @@ class Settings:
         cls, workloads: Names = (), distributions: Names = (), variants: Names = (), peers: Names = (), seed: int = 0
     ) -> "Settings":
         """By default every standard workload on every distribution, beside torch. Unknown names raise ValueError."""
-        shapes = select(name for word in words(workloads) for name in ([word] if word != "all" else REGIMES))
-        return cls.over(shapes, distributions, variants, peers, seed)
+        return cls.over(select(words(workloads)), distributions, variants, peers, seed)
 
     @classmethod
     def over(cls, shapes: list[Workload], distributions: Names, variants: Names, peers: Names, seed: int) -> "Settings":

@@ -8,18 +8,13 @@ import torch
 
 from topklab.lab.assets import DATA
 from topklab.lab.bench.measure import Progress, measure, no_progress
-from topklab.lab.bench.peers import recorded
 from topklab.lab.bench.runs import Run
 from topklab.lab.bench.settings import Names, Settings, words
 from topklab.lab.bench.sweep import Case, sweep
-from topklab.lab.bench.workloads import REGIMES, parse
+from topklab.lab.bench.workloads import GROUPS, parse
 from topklab.lab.display import Prose
 
 _USUAL_RECORDING = "h100"
-_STAND_INS = (
-    f"{recorded.NAME} is not from this run: it is GVR V2 as recorded earlier on another card of the same model, on "
-    f"the same workloads and distributions ({recorded.PATH.name})."
-)
 
 
 class Sourced(NamedTuple):
@@ -67,8 +62,7 @@ def obtain(
     if is_live(run):
         return measured(measure(settings, progress()), save_to)
 
-    known = recordings(study)
-    path = stored_path(run, known)
+    path = stored_path(run, recordings(study))
     stored = Run.load(path)
     if words(workloads):
         stored = _only(stored, "workload", [str(workload) for workload in settings.workloads], words(workloads))
@@ -77,8 +71,6 @@ def obtain(
     if words(variants) or words(peers):
         chosen = [*settings.variants, *settings.peers, "topklab", "floor"]
         stored = _only(stored, "contestant", chosen, words(variants) + words(peers))
-    if study == "speed" and run in ("auto", *known):
-        stored = recorded.with_stand_ins(stored)
     why = "This machine has no GPU, so this is" if run == "auto" else "This is"
     note = "The parameter seed applies to live runs only." if seed not in (0, stored.manifest["seed"]) else ""
     return Sourced(stored, _provenance(f"{why} a recorded run, not a live one: {path.name}, measured", stored, note))
@@ -119,8 +111,7 @@ def measured(fresh: Run, save_to: str) -> Sourced:
 def _only(run: Run, column: str, kept: list[str], asked: list[str]) -> Run:
     """The samples whose `column` is in `kept`. The run must have each name in `asked`, but only part of a group."""
     there = set(run.samples[column])
-    groups = {"all", *REGIMES}
-    missing = [name for name in asked if name not in groups and _canonical(column, name) not in there]
+    missing = [name for name in asked if name not in GROUPS and _canonical(column, name) not in there]
     if missing or not there & set(kept):
         raise ValueError(f"the recorded run has no {column} {', '.join(missing or asked)}; measuring it needs a GPU")
     return Run(run.samples[run.samples[column].isin(kept)], run.manifest)
@@ -138,6 +129,5 @@ def _provenance(opening: str, run: Run, note: str = "") -> Prose:
         f"Driver {manifest['driver']}, CUDA {versions['cuda']}, torch {versions['torch']}, topklab "
         f"{versions['topklab']} at commit {manifest['commit'] or 'unknown'}, seed {manifest['seed']}. "
         f"torch.topk ran {kernels or 'in no case'}.",
-        _STAND_INS if (run.samples.contestant == recorded.NAME).any() else "",
         note,
     )

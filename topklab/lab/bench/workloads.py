@@ -52,7 +52,7 @@ def parse(text: str, regime: str = "own") -> Workload:
     match = re.fullmatch(r"(\d+)x(\d+),k=(\d+)((?:,\w+=[^,=]*)*)", text.lower())
     if not match:
         raise ValueError(
-            f"unknown workload {text!r}: give one of {', '.join(REGIMES)}, or a shape such as 64x151936,k=50,dtype=bf16"
+            f"unknown workload {text!r}: give one of {', '.join(GROUPS)}, or a shape such as 64x151936,k=50,dtype=bf16"
         )
     rows, n, k = map(int, match.groups()[:3])
     if not (rows >= 1 and 1 <= k <= n):
@@ -67,7 +67,8 @@ def parse(text: str, regime: str = "own") -> Workload:
     return Workload(regime, rows, n, k, **options)
 
 
-REGIMES = {
+# The shapes of well-known models and tasks. In most of them k is a small share of n, which suits a filter.
+_CORE = {
     "short": (  # expert routing
         "128x256,k=8",
         "16384x128,k=4,dtype=bf16",
@@ -103,11 +104,49 @@ REGIMES = {
     "axis": ("16384x4096,k=8,dim=0",),
     "gpt2": ("1x50257,k=50", "64x50257,k=50", "1024x50257,k=50"),  # rows as long as the real logits
 }
-STANDARD = tuple(parse(text, regime) for regime, texts in REGIMES.items() for text in texts)
+# Between and beside those: mostly a larger share of winners, or few rows with a large k.
+_WIDE = {
+    "short": ("8192x64,k=6,dtype=bf16", "4096x512,k=22", "32768x1024,k=128", "512x128,k=8,dtype=bf16"),
+    "rows": (
+        "32768x2048,k=32",
+        "16384x3072,k=512",
+        "8192x4096,k=2048",
+        "4096x8192,k=2048",
+        "3000x24576,k=32,dtype=bf16",
+        "512x201088,k=100,dtype=bf16",
+        "150x65536,k=1024",
+        "300x40960,k=2048",
+    ),
+    "few": (
+        "1x32000,k=256",
+        "4x262144,k=64,dtype=bf16",
+        "2x163840,k=2048",
+        "24x8192,k=2048",
+        "96x16384,k=1024",
+        "1x2000000,k=1000",
+        "8x1000000,k=10000",
+    ),
+    "giant": ("1x16777216,k=262144", "1x100000000,k=1000000"),
+    "axis": ("4096x8192,k=256,dim=0",),
+}
+# The standard workloads are two sets. Each workload also belongs to a regime, and a regime spans both sets.
+SETS = {
+    name: tuple(parse(text, regime) for regime, texts in regimes.items() for text in texts)
+    for name, regimes in (("core", _CORE), ("wide", _WIDE))
+}
+STANDARD = (*SETS["core"], *SETS["wide"])
+REGIMES = {regime: (*texts, *_WIDE.get(regime, ())) for regime, texts in _CORE.items()}
+# What a user may give in place of a shape.
+GROUPS = {name: tuple(map(str, members)) for name, members in {"all": STANDARD, **SETS}.items()} | REGIMES
+
+
+def set_of(workload: str) -> str:
+    """The name of the standard set that has the workload with this spelling, or else `own`."""
+    return next((name for name in SETS if workload in GROUPS[name]), "own")
 
 
 def select(names: Iterable[str]) -> list[Workload]:
-    """The workloads of these regimes and shapes, each once. No name stands for all the standard ones."""
+    """The workloads of these sets, regimes and shapes, each once. No name stands for all the standard ones."""
     standard = {str(workload): workload for workload in STANDARD}
-    chosen = [parse(text) for name in list(names) or REGIMES for text in REGIMES.get(name, [name])]
+    chosen = [parse(text) for name in list(names) or ["all"] for text in GROUPS.get(name, [name])]
     return list(dict.fromkeys(standard.get(str(workload), workload) for workload in chosen))

@@ -1,39 +1,62 @@
-"""What `topklab peers` puts into the cache, so that measuring needs neither nvcc nor a network."""
+"""What `topklab peers` puts into the cache, so that measuring needs no nvcc, no CuTe DSL and no network."""
 
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from topklab.core.device import H100
 from topklab.core.errors import UnsupportedError
-from topklab.lab.bench.peers import cub, gvr2, packaged, wheels
+from topklab.lab.bench.peers import cub, gvr2, packaged, quack, routers, topk_v2, wheels
 from topklab.lab.bench.peers.originals import ORIGINALS
-from topklab.lab.bench.settings import Settings
+from topklab.lab.bench.workloads import Workload
 
 _AT_ONCE = 2  # nvcc takes gigabytes on these headers
 
+Job = Callable[[], list[Path]]
 
-def build(settings: Settings, arch: str, python: str = wheels.THIS_PYTHON) -> Iterator[Path]:
-    """Each file that the settings' peers need for its workloads, once it is in the cache."""
-    libraries = cub.libraries(settings.peers, settings.workloads, arch)
-    jobs: list[Callable[[], Path]] = [functools.partial(library.build, download=True) for library in libraries]
-    for peer, workload in itertools.product(settings.peers, settings.workloads):
-        with contextlib.suppress(UnsupportedError):
-            if peer in packaged.RECIPES:
-                jobs.append(_builder(packaged.library_for(peer, workload, arch)))
-            elif peer == "gvr2":
-                gvr2.check(workload)
-                jobs.append(gvr2.fetch)
+
+def build(
+    peers: Collection[str],
+    workloads: Sequence[Workload],
+    arch: str,
+    python: str = wheels.THIS_PYTHON,
+    sms: int = H100.sms,
+) -> Iterator[Path]:
+    """Each file or folder that these peers and routers need for the workloads, once it is in the cache.
+
+    `arch`, `python` and `sms` describe the machine that will measure.
+    """
+    builders: dict[str, Job] = {
+        gvr2.NAME: functools.partial(gvr2.build, workloads, arch, python, sms),
+        topk_v2.NAME: functools.partial(topk_v2.build, workloads, arch, python),
+        quack.NAME: functools.partial(quack.build, workloads, arch, python),
+        **{name: functools.partial(one.build, workloads, arch, python) for name, one in ORIGINALS.items()},
+        **{name: functools.partial(one.build, arch, python) for name, one in routers.LIBRARIES.items()},
+    }
+    jobs = [*_library_jobs(peers, workloads, arch), *(job for name, job in builders.items() if name in peers)]
+    seen = set()
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        yield from pool.map(lambda job: job(), dict.fromkeys(jobs))
-    for name in settings.peers:
-        if name in ORIGINALS:
-            yield from ORIGINALS[name].build(settings.workloads, arch, python)
+        for path in itertools.chain.from_iterable(pool.map(lambda job: job(), jobs)):
+            if path not in seen:
+                seen.add(path)
+                yield path
 
 
-@functools.cache
-def _builder(library: packaged.Library) -> Callable[[], Path]:
-    """The same object for equal libraries, so that each is built once."""
-    return library.build
+def _library_jobs(peers: Collection[str], workloads: Sequence[Workload], arch: str) -> list[Job]:
+    """For the peers that have one library for each dtype."""
+    of_packages = []
+    for peer, workload in itertools.product([name for name in packaged.RECIPES if name in peers], workloads):
+        with contextlib.suppress(UnsupportedError):
+            of_packages.append(packaged.library_for(peer, workload, arch))
+    builds: list[Callable[[], Path]] = [
+        *(functools.partial(library.build, download=True) for library in cub.libraries(peers, workloads, arch)),
+        *(library.build for library in dict.fromkeys(of_packages)),
+    ]
+    return [functools.partial(_as_list, build) for build in builds]
+
+
+def _as_list(build: Callable[[], Path]) -> list[Path]:
+    return [build()]

@@ -11,7 +11,9 @@ from typing import Any
 import torch
 
 from topklab.core.errors import CompileError, MissingExtraError, require
-from topklab.lab.bench.peers import ffi, native, pytorch
+from topklab.core.problem import VECTOR_BYTES
+from topklab.lab.bench.peers import ffi, native, pytorch, wheels
+from topklab.lab.bench.peers.gvr2 import STATIC_BYTES
 
 
 def torch_register(n: int, k: int) -> Any:
@@ -38,6 +40,31 @@ def _torch_kernels() -> Any:
     return importlib.import_module("torch._native.ops.topk.cutedsl_kernels")
 
 
+def quack(dtype: str, n: int, slots: int) -> Any:
+    """As its `TopK.compile`, but that demands output rows of whole 16 bytes, which 4 values of bf16 do not fill."""
+    cutlass, cute = importlib.import_module("cutlass"), importlib.import_module("cutlass.cute")
+    fake_tensor = importlib.import_module("quack.compile_utils").make_fake_tensor
+    element = {"bfloat16": cutlass.BFloat16, "float32": cutlass.Float32}[dtype]
+    rows, per_vector = cute.sym_int(), VECTOR_BYTES * 8 // element.width
+    x = fake_tensor(element, (rows, n), per_vector)
+    values = fake_tensor(element, (rows, slots), min(per_vector, slots))
+    indices = fake_tensor(cutlass.Int32, (rows, slots), min(per_vector, slots))
+    stream = cute.runtime.make_fake_stream(use_tvm_ffi_env_stream=True)
+    kernel = importlib.import_module("quack.topk").TopK(element, n, slots)
+    return cute.compile(kernel, x, values, indices, stream, options="--enable-tvm-ffi")
+
+
+def gvr2(function: str, template: list[Any], options: dict[str, Any]) -> Any:
+    """What its host file asked of its device file. Importing that as a part of FlashInfer would import all of it."""
+    path = Path(wheels.GVR2_FILES + "decode")
+    if path.name not in sys.modules:
+        sys.path += [str(folder / path.parent) for folder in map(Path, sys.path) if (folder / path.parent).is_dir()]
+    device_file = importlib.import_module(path.name)
+    if device_file.STATIC_BYTES != STATIC_BYTES:
+        raise CompileError(f"gvr2.STATIC_BYTES must be {device_file.STATIC_BYTES}, as in this version of GVR V2")
+    return getattr(device_file, function)(tuple(template), **options)
+
+
 def link(compiled: Any, symbol: str, path: Path) -> None:
     """Write a compiled kernel and its launcher as a library that exports `symbol`."""
     dsl = Path(importlib.import_module("nvidia_cutlass_dsl").__path__[0])
@@ -48,7 +75,9 @@ def link(compiled: Any, symbol: str, path: Path) -> None:
         native.compile_library(object_file, [str(static_runtime), "-shared", "-Xlinker=-s", *ffi.LINK_FLAGS], path)
 
 
-COMPILERS = {compiler.__name__: compiler for compiler in (torch_register, torch_radix, torch_radix_deterministic)}
+COMPILERS = {
+    compiler.__name__: compiler for compiler in (torch_register, torch_radix, torch_radix_deterministic, quack, gvr2)
+}
 
 if __name__ == "__main__":
     try:

@@ -1,62 +1,100 @@
-"""NVIDIA's guess-verify-refine V2, a CuTe DSL kernel, from the two Python files that FlashInfer's wheel has of it."""
+"""NVIDIA's guess-verify-refine V2, a CuTe DSL kernel, from the two Python files that FlashInfer's wheel has of it.
 
-import importlib
+Its host file chooses and launches kernels, which it asks its device file to compile. Here a stand-in takes the device
+file's place. While building, it notes what the host asks for. While measuring, it answers with the exported kernels.
+"""
+
+import functools
 import importlib.util
-import shutil
-import sys
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from topklab.core.device import Device
 from topklab.core.errors import UnsupportedError
-from topklab.core.files import replacing
-from topklab.lab.bench.peers import native, wheels
+from topklab.lab.bench.peers import ffi, native, wheels
 from topklab.lab.bench.peers.errors import not_built
 from topklab.lab.bench.workloads import Call, Result, Workload
-from topklab.runtime.cache import cache_dir
 
-_WHEEL = "flashinfer-python"
-_SHORTEST, _LONGEST = 8192, 1 << 20
+NAME, WHEEL = "gvr2", "flashinfer-python"
+HOST = wheels.Carried(WHEEL, (f"{wheels.GVR2_FILES}host.py",))
+STATIC_BYTES = 512  # of shared memory. The host reads it from the device file, against which the exporter checks it.
 
-
-def host_file() -> Path:
-    return cache_dir() / f"gvr2-{wheels.WHEELS[_WHEEL][0]}" / "gvr2_topk_host.py"
+_SHORTEST, _LONGEST, _MAX_K = 8192, 1 << 20, 2048
 
 
-def fetch() -> Path:
-    """Put its files into the cache. The host's comes last, so that with it all are there."""
-    if not host_file().exists():
-        for part in ("decode.py", "host.py"):
-            source = wheels.unpacked(_WHEEL) / (wheels.GVR2_FILES + part)
-            with replacing(host_file().with_name(source.name)) as draft:
-                shutil.copyfile(source, draft)
-    return host_file()
-
-
-def check(w: Workload) -> None:
+def refuse(w: Workload) -> None:
     """Raises UnsupportedError for a workload that it does not take."""
     native.refuse_unless_plain(w, (torch.float32,))
-    if not (_SHORTEST <= w.n <= _LONGEST and w.n % 4 == 0 and w.k <= 2048):
+    if not (_SHORTEST <= w.n <= _LONGEST and w.n % 4 == 0 and w.k <= _MAX_K):
         raise UnsupportedError("it is run on rows of 8192 to 2^20 that fill whole 16 bytes, for k up to 2048")
+
+
+def build(workloads: Iterable[Workload], arch: str, python: str, sms: int) -> list[Path]:
+    """Its choice of a kernel depends on the shape, and on how many SMs the GPU has."""
+    taken = native.taken(workloads, refuse)
+    if not taken:
+        return []
+    exports: list[ffi.Export] = []
+    folder = HOST.fetch()
+    host = _host(arch, sms, exports.append)
+    for workload in taken:
+        _choose_kernel(host, workload)
+    return [folder, *ffi.export(exports, python, [WHEEL])]
 
 
 def prepare(w: Workload, sorted: bool, device: Device) -> tuple[Call, str]:
     """The call, and what it runs. Unsorted, it returns indices alone, and is not charged for values."""
-    if not all(map(importlib.util.find_spec, ("cutlass", "tvm_ffi"))):
-        raise UnsupportedError("it needs the CuTe DSL and TVM's FFI: run `pip install '.[gvr2]'` in a topklab checkout")
-    check(w)
-    if not host_file().exists():
-        raise not_built("gvr2", device.arch)
-    if str(host_file().parent) not in sys.path:
-        sys.path.append(str(host_file().parent))  # its files import each other by their bare names
-    host = importlib.import_module(host_file().stem)
+    refuse(w)
+
+    def load(export: ffi.Export) -> Any:
+        if not export.path.exists():
+            raise not_built(NAME, device.arch, w, sms=device.sms)
+        return export.function(NAME)
+
+    if not HOST.folder.exists():
+        raise not_built(NAME, device.arch, w, sms=device.sms)
+    host = _host(device.arch, device.sms, load)
+    _choose_kernel(host, w)
     lengths = torch.full((w.rows,), w.n, dtype=torch.int32, device="cuda")
     indices = lengths.new_empty(w.rows, w.k)
     workspace = lengths.new_zeros(host.workspace_bytes(), dtype=torch.uint8)
 
     def call(x: torch.Tensor) -> Result:
         host.run_varlen(x, None, lengths, indices, max_seq_len=w.n, top_k=w.k, workspace=workspace)
-        return native.in_order(x.gather(1, indices), indices) if sorted else (None, indices)
+        return native.from_indices(x, indices, sorted)
 
-    return call, f"GVR V2 ({wheels.requirement(_WHEEL)})" + ", then torch.sort" * sorted
+    return call, f"GVR V2 ({wheels.requirement(WHEEL)})" + ", then torch.sort" * sorted
+
+
+class _DeviceFile:
+    """Any function of the device file, such as `get_compiled`, is a request for a kernel, which `answer` is given."""
+
+    STATIC_BYTES = STATIC_BYTES
+
+    def __init__(self, arch: str, answer: Callable[[ffi.Export], Any]) -> None:
+        self._arch, self._answer = arch, answer
+
+    def __getattr__(self, function: str) -> Callable[..., Any]:
+        return functools.partial(self._request, function)
+
+    def _request(self, function: str, template: tuple[Any, ...], **options: Any) -> Any:
+        return self._answer(ffi.Export.of(NAME, [function, template, options], wheels.requirement(WHEEL), self._arch))
+
+
+def _host(arch: str, sms: int, answer: Callable[[ffi.Export], Any]) -> Any:
+    """A new copy of the host file's module. A shared one would remember the answers of another stand-in."""
+    spec = importlib.util.spec_from_file_location("gvr2_topk_host", HOST.folder / "gvr2_topk_host.py")
+    assert spec and spec.loader
+    host: Any = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(host)
+    host._dev_mod = _DeviceFile(arch, answer)
+    host._sm_count = lambda: sms
+    return host
+
+
+def _choose_kernel(host: Any, w: Workload) -> None:
+    """What `run_varlen` does at its first call, for whole rows and without a hint from the step before."""
+    host._varlen_launcher(w.rows, w.n, w.k, n_env=w.n, next_n=1, cr=1, hint_free=True)

@@ -1,5 +1,6 @@
 """What the peers in CUDA C++ share: a library that nvcc builds into the kernel cache, and calling its entry point."""
 
+import contextlib
 import ctypes
 import hashlib
 import shutil
@@ -58,6 +59,21 @@ def refuse_unless_plain(workload: Workload, dtypes: Iterable[torch.dtype]) -> No
         raise UnsupportedError("it is run for the largest along the last axis only")
     if workload.dtype not in dtypes:
         raise UnsupportedError(f"it is not run on {workload.dtype}")
+
+
+def taken(workloads: Iterable[Workload], refuse: Callable[[Workload], None]) -> list[Workload]:
+    """Those of the workloads for which `refuse` raises no UnsupportedError."""
+    kept = []
+    for workload in workloads:
+        with contextlib.suppress(UnsupportedError):
+            refuse(workload)
+            kept.append(workload)
+    return kept
+
+
+def from_indices(x: torch.Tensor, indices: torch.Tensor, sorted: bool) -> Result:
+    """The result of a peer that writes only indices. Its values are gathered only if they must be sorted."""
+    return in_order(x.gather(1, indices), indices) if sorted else (None, indices)
 
 
 def in_order(values: torch.Tensor, indices: torch.Tensor | None) -> Result:

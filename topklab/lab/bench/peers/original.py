@@ -8,7 +8,7 @@ import torch
 
 from topklab.core.device import Device
 from topklab.core.errors import UnsupportedError
-from topklab.lab.bench.peers import wheels
+from topklab.lab.bench.peers import native, wheels
 from topklab.lab.bench.workloads import Call, Workload
 from topklab.runtime.devices import device_of
 
@@ -35,11 +35,7 @@ class Original(ABC):
         """The call to time, and what it runs. Raises MissingPeerError if `build` has not made what that needs."""
 
     def takes(self, workload: Workload) -> bool:
-        try:
-            self.refuse(workload)
-        except UnsupportedError:
-            return False
-        return True
+        return bool(native.taken([workload], self.refuse))
 
     def accepts(self, x: torch.Tensor, k: int) -> bool:
         """Whether it takes this [rows, n] tensor, which may be on any device."""

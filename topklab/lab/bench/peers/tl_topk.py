@@ -6,6 +6,7 @@ import torch
 
 from topklab.core.device import Device
 from topklab.core.errors import MissingExtraError, UnsupportedError, require
+from topklab.lab.bench.peers.errors import MissingPeerError
 from topklab.lab.bench.peers.native import refuse_unless_plain
 from topklab.lab.bench.workloads import Call, Result, Workload
 
@@ -21,7 +22,7 @@ def prepare(w: Workload, sorted: bool, device: Device) -> tuple[Call, str]:
     try:
         triton = require("triton", "triton")
     except MissingExtraError as error:
-        raise UnsupportedError(str(error)) from error
+        raise MissingPeerError(str(error)) from error
     from topklab.lab.bench.peers.tl_topk_kernel import whole_rows
 
     width, slots = triton.next_power_of_2(w.n), triton.next_power_of_2(max(w.k, 2))

@@ -39,7 +39,7 @@ WHEELS = {
 }
 THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _COMMON_PYTHON = "3.12"  # All of the packages have a wheel for it. Headers and Python files are the same in any other.
-_UNPACKING = threading.Lock()
+_UNPACKING, _FETCHING = threading.Lock(), threading.Lock()  # Several peers are built at once, and share wheels.
 
 
 def requirement(wheel: str) -> str:
@@ -70,8 +70,12 @@ class Carried:
 
     def fetch(self) -> Path:
         """The folder in the cache. It is renamed into place, so it is either whole or absent."""
-        if self.folder.exists():
-            return self.folder
+        with _FETCHING:
+            if not self.folder.exists():
+                self._copy()
+        return self.folder
+
+    def _copy(self) -> None:
         files = unpacked(self.wheel, python=self.python or _COMMON_PYTHON)
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=self.folder.parent) as scratch:
@@ -83,7 +87,6 @@ class Carried:
                 else:
                     shutil.copyfile(source, draft / source.name)
             draft.rename(self.folder)
-        return self.folder
 
     def imported(self, module: str, peer: str, arch: str) -> ModuleType:
         """One of its modules. Raises MissingPeerError, which names the peer, if the cache lacks the folder."""

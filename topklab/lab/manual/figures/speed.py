@@ -3,7 +3,7 @@
 from functools import cache
 
 from topklab.lab.bench import sources
-from topklab.lab.display import Table
+from topklab.lab.display import Prose, Table
 from topklab.lab.studies.speed import Speed
 
 
@@ -17,6 +17,10 @@ def study(gpu: str) -> Speed:
     return Speed(_source(gpu).run)
 
 
+def headline(gpu: str) -> Prose:
+    return study(gpu).headline()
+
+
 def summary(gpu: str) -> list[object]:
     return [study(gpu).verdict(), study(gpu).by_regime(), _source(gpu).provenance]
 
@@ -26,8 +30,17 @@ def by_distribution(gpu: str) -> Table:
 
 
 def losses(gpu: str) -> Table:
-    return study(gpu).losses(past_noise=True)
+    return study(gpu).losses_by_workload()
+
+
+def gate(gpu: str) -> Table | str:
+    table = study(gpu).gate.table()
+    return table if table.rows else "PyTorch's own kernels did not run in this recording."
 
 
 def times(gpu: str) -> Table:
     return study(gpu).times()
+
+
+def contestants(gpu: str) -> Table:
+    return study(gpu).contestants()

@@ -1,17 +1,14 @@
-"""What does `route` cost on two well-known layers?
+"""What does `route` cost on two well-known layers, beside the routers of SGLang, TensorRT-LLM and Triton?
 
-`python -m topklab.lab.studies.routing` measures it on this GPU, and prints a Markdown table.
+`record` measures it on this GPU, as `topklab record routing` does, and `Routers` draws conclusions from the run.
 """
 
-import torch
-
-from topklab.lab.studies.routing.findings import markdown
+from topklab.lab.studies.routing.findings import Routers
 from topklab.lab.studies.routing.recording import record
 
-__all__ = ["markdown", "record", "table"]
+__all__ = ["Routers", "record", "table"]
 
 
 def table() -> str:
-    """Measure now, and return the table under a line that names the GPU."""
-    measured = record()
-    return f"On an {torch.cuda.get_device_name()}, with torch {torch.__version__}:\n\n{markdown(measured)}"
+    """Measure now, and return the verdict and the tables as Markdown."""
+    return Routers(record()).markdown()

@@ -1,43 +1,62 @@
-"""The two well-known routing layers that are timed, each with a reference in plain torch."""
+"""The two well-known routing layers that are timed, each with a reference in plain torch, and the batch sizes."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import torch
 
+from topklab.lab.bench.workloads import Result, Workload
 from topklab.ops.route.layer import RENORMALIZE_EPSILON, Router
 
-ROWS, FEW_ROWS = 16384, 64
-GPT_OSS = Router(128, 4, torch.bfloat16)
-DEEPSEEK_V3 = Router(256, 8, torch.float32, "sigmoid", groups=8, top_groups=4, renormalize=True)
-_DEEPSEEK_SCALE = 2.5
-
-Call = Callable[[torch.Tensor], Any]
+BATCHES = (1, 64, 1024, 16384)  # tokens, from decoding one request to a long prefill
+FEW_ROWS, MANY_ROWS = 64, 16384  # the batches on which the options of `route` are timed too
 
 
-def gpt_oss() -> tuple[dict[str, Any], Call]:
-    """The options of `route`, and the same layer written with torch.topk."""
+class Layer(NamedTuple):
+    name: str  # also that of its entry point in the peers' libraries
+    title: str
+    router: Router
+    has_bias: bool = False
+    scale: float = 1.0
 
-    def eager(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        values, indices = x.topk(GPT_OSS.k)
-        return values.softmax(1), indices
+    def workload(self, rows: int, task: str) -> Workload:
+        """A run's table has the task in the place of the regime."""
+        return Workload(task, rows, self.router.experts, self.router.k, self.router.dtype)
 
-    return {}, eager
+    def merits(self, x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        """What the experts are ranked by."""
+        return x if bias is None else x.sigmoid() + bias
 
+    def weights(self, x: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
+        """The weights of these experts, in fp32."""
+        logits = x.gather(1, indices).float()
+        return self._renormalized(logits.sigmoid()) if self.has_bias else logits.softmax(1)
 
-def deepseek_v3() -> tuple[dict[str, Any], Call]:
-    """As `gpt_oss`. The bias is drawn on the GPU, from torch's generator."""
-    layer = DEEPSEEK_V3
-    bias = torch.randn(layer.experts, device="cuda") / 10
-
-    def eager(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def eager(self, x: torch.Tensor, bias: torch.Tensor | None) -> Result:
+        """The layer as a model writes it with torch.topk."""
+        if bias is None:
+            values, indices = x.topk(self.router.k)
+            return values.softmax(1), indices
         scores = x.sigmoid()
-        merits = (scores + bias).unflatten(1, (layer.groups, -1))
-        groups = merits.topk(2).values.sum(2).topk(layer.top_groups, sorted=False).indices
-        dropped = merits.new_ones(merits.shape[:2], dtype=torch.bool).scatter_(1, groups, False)
-        indices = merits.masked_fill(dropped[:, :, None], -torch.inf).flatten(1).topk(layer.k, sorted=False).indices
-        weights = scores.gather(1, indices)
-        return weights / (weights.sum(1, keepdim=True) + RENORMALIZE_EPSILON) * _DEEPSEEK_SCALE, indices
+        indices = self.in_best_groups(scores + bias).topk(self.router.k, sorted=False).indices
+        return self._renormalized(scores.gather(1, indices)), indices
 
-    options = {name: getattr(layer, name) for name in ("scores", "groups", "top_groups", "renormalize")}
-    return options | {"bias": bias, "scale": _DEEPSEEK_SCALE}, eager
+    def in_best_groups(self, merits: torch.Tensor) -> torch.Tensor:
+        """The merits, with -inf for the experts of every other group."""
+        grouped = merits.unflatten(1, (self.router.groups, -1))
+        winners = grouped.topk(2).values.sum(2).topk(self.router.top_groups, sorted=False).indices
+        lost = grouped.new_ones(grouped.shape[:2], dtype=torch.bool).scatter_(1, winners, False)
+        return grouped.masked_fill(lost[:, :, None], -torch.inf).flatten(1)
+
+    def _renormalized(self, scores: torch.Tensor) -> torch.Tensor:
+        return scores / (scores.sum(1, keepdim=True) + RENORMALIZE_EPSILON) * self.scale
+
+
+GPT_OSS = Layer("gpt_oss", "gpt-oss", Router(128, 4, torch.bfloat16))
+DEEPSEEK_V3 = Layer(
+    "deepseek_v3",
+    "DeepSeek-V3",
+    Router(256, 8, torch.float32, "sigmoid", groups=8, top_groups=4, renormalize=True),
+    has_bias=True,
+    scale=2.5,
+)
+LAYERS = (GPT_OSS, DEEPSEEK_V3)

@@ -1,80 +1,93 @@
-"""Times `route` on this machine's GPU."""
+"""Times `route` and the published routers on this machine's GPU. `topklab record routing` stores the run."""
 
-import statistics
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import functools
+import time
+from collections.abc import Callable, Iterator
 
 import torch
 
-from topklab.lab.bench.floor import Floor
-from topklab.lab.bench.timing import Replay, burst_microseconds, flush_buffer, inputs_needed
-from topklab.lab.bench.workloads import Workload
-from topklab.lab.studies.routing.cases import DEEPSEEK_V3, FEW_ROWS, GPT_OSS, ROWS, Call, deepseek_v3, gpt_oss
-from topklab.ops.route.function import route
-from topklab.ops.route.layer import Batch, Router
-from topklab.ops.route.tiles.launch import backward
-from topklab.ops.topk.function import topk
+from topklab.lab.bench import contestants, measure, timing
+from topklab.lab.bench.contestants import Contestant
+from topklab.lab.bench.loop import check_then_time, enter
+from topklab.lab.bench.manifest import manifest_of
+from topklab.lab.bench.records import Record, case_record, sample_records, table_of
+from topklab.lab.bench.runs import Run
+from topklab.lab.bench.settings import Settings
+from topklab.lab.bench.workloads import Call, Workload
+from topklab.lab.check.judge import Judge
+from topklab.lab.studies.routing import cases
+from topklab.lab.studies.routing.cases import Layer
+from topklab.lab.studies.routing.contestants import LayerJudge, backward_kernel, eager, everyone, ours
 
-_MAX_TIED_ROWS = 4  # torch.topk may settle a tie between two biased scores either way
-
-
-class LayerTimes(NamedTuple):
-    """Median microseconds per call on one layer. `eager` is the reference in plain torch."""
-
-    route: float
-    eager: float
-    floor: float
-    few_rows_route: float
-    few_rows_eager: float
-    python_loop_route: float  # wall time on few rows; all but these two are device times
-    python_loop_eager: float
-    streaming_topk: float
-    torch_topk: float
-    with_counts: float
-    all_tied: float
-    backward: float
+_BUDGET_S = 0.03  # of samples, per contestant and case
+_BIAS_DEVIATION = 0.1
 
 
-def record() -> tuple[LayerTimes, LayerTimes]:
-    """The times of gpt-oss's layer and of DeepSeek-V3's."""
-    torch.manual_seed(0)
-    return _measure(GPT_OSS, *gpt_oss()), _measure(DEEPSEEK_V3, *deepseek_v3())
+def record(seed: int = 0) -> Run:
+    """Check and time both layers. The column `regime` names the task: route, counts, backward, topk or python_loop."""
+    where, started = measure.gpu(), time.monotonic()
+    measure.refuse_override(where)
+    manifest = manifest_of(Settings.of(seed=seed), where)
+    flush = timing.flush_buffer()
+    with torch.random.fork_rng([where] if where.type == "cuda" else []):
+        torch.manual_seed(seed)
+        samples = table_of([record for layer in cases.LAYERS for record in _measure_layer(layer, flush)])
+    manifest |= {
+        "workloads": samples.workload.unique().tolist(),
+        "distributions": samples.distribution.unique().tolist(),
+        "peers": samples.contestant[samples.role == "peer"].unique().tolist(),
+        "torch_topk": {},
+        "seconds": round(time.monotonic() - started, 1),
+    }
+    return Run(samples, manifest)
 
 
-def _measure(layer: Router, options: dict[str, Any], eager: Call) -> LayerTimes:
-    workload = Workload("short", ROWS, layer.experts, layer.k, layer.dtype)
-    flush = flush_buffer()
-    many = [
-        torch.randn(workload.shape, device="cuda").to(layer.dtype) for _ in range(inputs_needed(workload.input_bytes))
-    ]
-    few = [x[:FEW_ROWS] for x in many]
+def _measure_layer(layer: Layer, flush: torch.Tensor) -> Iterator[Record]:
+    bias = _BIAS_DEVIATION * torch.randn(layer.router.experts, device=flush.device) if layer.has_bias else None
+    for rows in cases.BATCHES:
+        workload = functools.partial(layer.workload, rows)
+        w = workload("route")
+        count = timing.inputs_needed(w.input_bytes)
+        inputs = [torch.randn(w.shape, device=flush.device).to(w.dtype) for _ in range(count)]
+        cold = functools.partial(timing.Replay, inputs=inputs, flush=flush)
+        x = inputs[-1]
+        judge = LayerJudge(layer, x, bias)
+        yield from _measure(everyone(layer, bias), w, x, judge, cold)
 
-    def ours(x: torch.Tensor, **more: Any) -> Any:
-        return route(x, layer.k, **options | more)
+        if rows == cases.FEW_ROWS:
+            from_python = functools.partial(timing.Eager, x=x)
+            pair = [ours(layer, bias), eager(layer, bias)]
+            yield from _measure(pair, workload("python_loop"), x, judge, from_python, timing="eager")
+        if rows == cases.MANY_ROWS:
+            yield from _measure([ours(layer, bias, counts=True)], workload("counts"), x, judge, cold)
+            yield from _measure([backward_kernel(layer, bias)], workload("backward"), x, judge, cold)
+            plain = contestants.line_up(["streaming"], ["triton_kernels", "torch"])
+            yield from _measure(plain, workload("topk"), x, Judge(x, w.k), cold)
+            yield from _measure_ties(layer, w, inputs, flush)
 
-    def us(call: Call, inputs: Sequence[torch.Tensor] = many) -> float:
-        return statistics.median(Replay(call, inputs, flush).samples(budget_s=0.05))
 
-    weights, indices, *_ = ours(many[0])
-    chosen, expected = (many[0].gather(1, experts).sort().values for experts in (indices, eager(many[0])[1]))
-    if (chosen != expected).any(1).sum() > _MAX_TIED_ROWS:
-        raise RuntimeError(f"route and the eager reference choose different logits for {layer}")
+def _measure_ties(layer: Layer, w: Workload, inputs: list[torch.Tensor], flush: torch.Tensor) -> list[Record]:
+    """All experts tie, which is the worst case of a filter. This overwrites the inputs."""
+    for x in inputs:
+        x.fill_(1)
+    bias = flush.new_zeros(w.n) if layer.has_bias else None
+    cold = functools.partial(timing.Replay, inputs=inputs, flush=flush)
+    judge = LayerJudge(layer, inputs[-1], bias)
+    return _measure([ours(layer, bias)], w, inputs[-1], judge, cold, distribution="equal")
 
-    def backward_kernel(x: torch.Tensor) -> None:
-        backward(layer, Batch(x)).run(weights, indices, x, None, None, None, torch.empty_like(x))
 
-    no_bias = {"bias": torch.zeros_like(options["bias"])} if "bias" in options else {}
-    return LayerTimes(
-        route=us(ours),
-        eager=us(eager),
-        floor=us(Floor(workload, many[0].device)),
-        few_rows_route=us(ours, few),
-        few_rows_eager=us(eager, few),
-        python_loop_route=burst_microseconds(lambda: ours(few[0]))[1],
-        python_loop_eager=burst_microseconds(lambda: eager(few[0]), calls=20)[1],
-        streaming_topk=us(lambda x: topk(x, layer.k, variant="streaming")),
-        torch_topk=us(lambda x: x.topk(layer.k)),
-        with_counts=us(lambda x: ours(x, counts=True)),
-        all_tied=us(lambda x: ours(x, **no_bias), [torch.ones_like(x) for x in many]),
-        backward=us(backward_kernel),
-    )
+def _measure(
+    field: list[Contestant],
+    workload: Workload,
+    x: torch.Tensor,
+    judge: Judge,
+    make_timer: Callable[[Call], timing.Timer],
+    **columns: str,
+) -> list[Record]:
+    """The records of one case. `columns` replace those of a cold time on normal values."""
+    entries = [enter(contestant, workload, False, x, make_timer) for contestant in field]
+    records = []
+    for contestant, entry, outcome in zip(field, entries, check_then_time(entries, judge, _BUDGET_S), strict=True):
+        case = case_record(workload, "normal", False, contestant) | columns
+        records += sample_records(case, outcome, entry.implementation)
+    return records

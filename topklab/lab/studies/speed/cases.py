@@ -21,7 +21,7 @@ def list_cases(workloads: Names = (), distributions: Names = (), variants: Names
     """The cases with these names. An unknown name raises ValueError.
 
     Args:
-        workloads: regimes such as `few`, or shapes such as `64x151936,k=50`. By default the standard ones.
+        workloads: sets such as `wide`, regimes such as `few`, or shapes such as `64x151936,k=50`. By default all.
         distributions: such as `normal logits`. By default all.
         variants, peers: who is timed beside the engine, torch and the floor, by name or `all`.
     """

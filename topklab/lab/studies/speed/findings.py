@@ -1,29 +1,24 @@
 """The speed study's conclusions and tables, all computed from a run."""
 
-import math
-
 import pandas as pd
 
-from topklab.lab.bench.peers import recorded
-from topklab.lab.bench.results import (
-    NOISE_MICROSECONDS,
-    NOISE_SHARE,
-    RECORDED_NOISE_SHARE,
-    against,
-    contested,
-    duels_of,
-    entries_of,
-    mean_ratio,
-)
-from topklab.lab.bench.runs import Run
-from topklab.lab.display import Prose, Table, listed
+from topklab.lab.bench.results import against, contested, duels_of, entries_of
+from topklab.lab.bench.runs import NOT_RUN, Run
+from topklab.lab.display import Prose, Table, Verdict, listed
+from topklab.lab.studies.speed.gate import Gate
+from topklab.lab.studies.speed.words import case_of, count, mean_factor, time_of
+from topklab.lab.studies.wording import NOISE, short_name
+
+_ORDERS = ("sorted", "unsorted")
+_TORCH_KERNELS = {"aten": "aten", "cutedsl": "CuTe DSL override"}
 
 
 class Speed:
     """The study's findings from a run. Its methods give text and tables, and its attributes feed charts.
 
     `entries` has a row per contestant and case. `duels` has one per case, with the engine against the best peer.
-    `usual` names the run's first distribution, on which the headline figures rest.
+    `usual` names the run's first distribution, on which the headline figures rest. Those are given for each set of
+    workloads apart, since the sets differ too much for one average.
     """
 
     def __init__(self, run: Run) -> None:
@@ -35,49 +30,70 @@ class Speed:
         self.timed = self.entries[self.entries.status == "ok"]
         self.faults = self.entries[self.entries.status.isin(["wrong", "failed"])]
         self.usual: str = self.entries.distribution.iloc[0]
+        self.gate = Gate(self.timed[self.timed.distribution == self.usual], run.manifest["gpu"].get("sms", 0))
+        self._manifest = run.manifest
 
     def on(self, distribution: str) -> pd.DataFrame:
         """One distribution's entries for a chart, without the values-only peers, whose marks would cover others."""
         return self.timed[(self.timed.distribution == distribution) & (self.timed.role != "values_only")]
 
-    def verdict(self) -> Prose:
-        engine = self.entries[self.entries.role == "engine"]
-        tried = engine[engine.status != "unsupported"]
-        checked = f"topklab.topk gave the exact, stable result in {(tried.status == 'ok').sum()} of {len(tried)} cases."
-        skipped = engine[engine.status == "unsupported"]
-        if len(skipped):
-            checked += f" {len(skipped)} more were not run: {skipped.detail.iloc[0]}."
-        if len(self.faults):
-            checked += f" {len(self.faults)} results, of {listed(self.faults.contestant)}, were wrong or failed."
-        usual = self.duels[self.duels.distribution == self.usual]
-        if usual.empty:
-            return Prose(checked)
-        peers = self.timed[self.timed.role == "peer"].contestant
-        leads = " and ".join(
-            f"{_mean_factor(part.over_peer)} {order}" for order, part in contested(usual).groupby("order")
+    def usual_duels(self) -> pd.DataFrame:
+        """The cases behind the verdict's leads over the best peer, for a chart."""
+        parts = [contested(part) for _, part in self._sets()]
+        return pd.concat(parts) if parts else self.duels[:0]
+
+    def verdict(self) -> Verdict:
+        if not self._sets():
+            return Verdict(
+                f"This run has no case on {self.usual} data in which the engine and a peer were both right.",
+                self._checked(),
+            )
+        return Verdict(
+            f"{self._leads()} {self._losses_in_brief()}",
+            self._against_torch_and_floor(),
+            str(self.gate.in_words()),
+            f"{self._checked()} {self._absent()}",
         )
-        pace = f"On {self.usual} data it runs at {_mean_factor(usual.over_torch)} the speed of torch.topk"
-        if peers.nunique() > 1:
-            pace += f". Against whichever of {listed(peers)} is fastest in each case, its lead is {leads}"
-            pace += "" if usual.contested.all() else ", leaving out what only torch takes"
-        return Prose(
-            checked,
-            f"{pace}. It takes {_mean_factor(usual.floors)} the time of reading the input once. These are geometric "
-            f"means over {_count(usual.workload.nunique(), 'workload')}.",
-            self._losses_in_words(),
-        )
+
+    def headline(self) -> Prose:
+        """The verdict's figures as one paragraph."""
+        if not self._sets():
+            return Prose()
+        sentences = (self._leads(), self._losses_in_brief(), self._against_torch_and_floor(), self.gate.in_words())
+        return Prose(" ".join(map(str, sentences)).strip())
+
+    def by_set(self) -> Table:
+        return _summary(f"set ({self.usual} data)", self._sets())
 
     def by_regime(self) -> Table:
-        usual = self.duels[self.duels.distribution == self.usual]
-        return _summary(f"regime ({self.usual} data)", [*usual.groupby("regime", sort=False), ("all", usual)])
+        groups = []
+        for name, part in self._sets():
+            prefix = f"{name}: " if len(self._sets()) > 1 else ""
+            regimes = [*part.groupby("regime", sort=False), ("all", part)]
+            groups += [(prefix + regime, cases) for regime, cases in regimes]
+        return _summary(f"regime ({self.usual} data)", groups)
 
     def by_distribution(self) -> Table:
-        return _summary("distribution", [*self.duels.groupby("distribution", sort=False)])
+        groups = []
+        for name, part in self.duels.groupby("set", sort=False):
+            prefix = f"{name}: " if self.duels["set"].nunique() > 1 else ""
+            groups += [(prefix + values, cases) for values, cases in part.groupby("distribution", sort=False)]
+        return _summary("distribution", groups)
+
+    def closest(self) -> Table:
+        """Microseconds per call on the usual distribution: the engine, the best peer in each order, and the floor."""
+        rows = []
+        for workload, cases in self.duels[self.duels.distribution == self.usual].groupby("workload", sort=False):
+            orders = cases.set_index("order").reindex(_ORDERS)
+            ours, theirs = (" / ".join(map(time_of, orders[name])) for name in ("microseconds", "peer_microseconds"))
+            peers = " / ".join(dict.fromkeys(orders.peer.fillna("-")))
+            rows.append([workload, ours, theirs, peers, time_of(cases.floor.iloc[0])])
+        return Table(["µs, sorted / unsorted", "topklab", "best peer", "which is", "floor"], rows)
 
     def times(self) -> Table:
-        """Microseconds per call on the usual distribution."""
-        usual = self.entries[(self.entries.distribution == self.usual) & (self.entries.status != "unsupported")]
-        shown = usual.microseconds.map(lambda time: f"{time:.1f}" if time < 100 else f"{time:.0f}")
+        """Every contestant's microseconds per call on the usual distribution. A star marks an inexact result."""
+        usual = self.entries[(self.entries.distribution == self.usual) & ~self.entries.status.isin(NOT_RUN)]
+        shown = usual.microseconds.map(time_of) + usual.role.map(lambda role: "*" if role == "inexact" else "")
         pairs = shown.where(usual.status == "ok", usual.status).groupby([usual.workload, usual.contestant])
         cells, names = pairs.agg(" / ".join), usual.contestant.unique()
         return Table(
@@ -85,14 +101,31 @@ class Speed:
             ([shape, *(cells.get((shape, name), "") for name in names)] for shape in usual.workload.unique()),
         )
 
+    def inexact(self) -> Table:
+        """The times of a peer that is inexact by design, which count in no average against the best peer."""
+        usual = self.timed[(self.timed.distribution == self.usual) & (self.timed.order == "sorted")]
+        ours = usual[usual.role == "engine"].set_index("workload").microseconds.rename("ours")
+        cases = usual[usual.role == "inexact"].join(ours, on="workload", how="inner")
+        rows = [
+            [
+                case.workload,
+                f"{case.contestant} (inexact)",
+                time_of(case.microseconds),
+                time_of(case.ours),
+                f"{case.microseconds / case.ours:.2f}x",
+            ]
+            for case in cases.itertuples()
+        ]
+        return Table(["µs, sorted", "peer", "its time", "topklab", "vs it"], rows)
+
     def distance_to_floor(self) -> Prose:
         usual = self.duels[self.duels.distribution == self.usual].sort_values("floors")
         if usual.empty:
             return Prose("The engine has no time to compare.")
         nearest, farthest = usual.iloc[0], usual.iloc[-1]
         return Prose(
-            f"The engine is nearest to the floor on {_case(nearest)}, at {nearest.floors:.2f}x its time, and farthest "
-            f"on {_case(farthest)}, at {farthest.floors:.2f}x: {farthest.microseconds:.1f} µs against "
+            f"The engine is nearest to the floor on {case_of(nearest)}, at {nearest.floors:.2f}x its time, and "
+            f"farthest on {case_of(farthest)}, at {farthest.floors:.2f}x: {farthest.microseconds:.1f} µs against "
             f"{farthest.floor:.1f} µs."
         )
 
@@ -102,9 +135,9 @@ class Speed:
             return Prose("This run has no workload on two distributions, so it cannot say.")
         worst = others.loc[others.slowdown.idxmax()]
         return Prose(
-            f"On other values the engine takes {_mean_factor(others.slowdown)} its time on {self.usual} data, and "
+            f"On other values the engine takes {mean_factor(others.slowdown)} its time on {self.usual} data, and "
             f"more than twice that time in {(others.slowdown > 2).sum()} of {len(others)} cases. The worst is "
-            f"{worst.slowdown:.2f}x, on {_case(worst)}."
+            f"{worst.slowdown:.2f}x, on {case_of(worst)}."
         )
 
     def logits(self) -> Prose:
@@ -114,10 +147,10 @@ class Speed:
         others = against(self.duels, "normal")
         slowdown = others[others.distribution == "logits"].slowdown
         return Prose(
-            f"On real logits the engine runs at {_mean_factor(real.over_torch)} the speed of torch.topk and "
-            f"{_mean_factor(real.over_peer)} that of the best peer."
+            f"On real logits the engine runs at {mean_factor(real.over_torch)} the speed of torch.topk and "
+            f"{mean_factor(real.over_peer)} that of the best peer."
             + (
-                f" It takes {_mean_factor(slowdown)} its time on normal data of the same shapes."
+                f" It takes {mean_factor(slowdown)} its time on normal data of the same shapes."
                 if len(slowdown)
                 else ""
             )
@@ -137,8 +170,19 @@ class Speed:
             ),
         )
 
+    def losses_by_workload(self) -> Table:
+        """Every workload on which a peer is faster by more than noise, with its worst case. Worst first."""
+        rows = []
+        for workload, lost in self.duels[self.duels.lost].sort_values("over_peer").groupby("workload", sort=False):
+            worst, compared = lost.iloc[0], (self.duels.workload == workload).sum()
+            case = f"{worst.distribution}, {worst.order}"
+            rows.append(
+                [workload, worst["set"], f"{len(lost)} of {compared}", case, worst.peer, f"{1 / worst.over_peer:.2f}x"]
+            )
+        return Table(["workload", "set", "cases lost", "worst case", "peer", "slower"], rows)
+
     def shortfalls(self) -> Prose:
-        faults = f"The last table lists {_count(len(self.faults), 'wrong or failed call')}, left out of every average."
+        faults = f"The last table lists {count(len(self.faults), 'wrong or failed call')}, left out of every average."
         return Prose(
             self._losses_in_words(), faults if len(self.faults) else "No result was wrong, and no call failed."
         )
@@ -148,7 +192,7 @@ class Speed:
         return Table(columns, self.faults[columns].itertuples(index=False))
 
     def steadiness(self) -> Prose:
-        timed = self.timed[self.timed.contestant != recorded.NAME]
+        timed = self.timed
         if timed.empty:
             return Prose("Nothing was timed.")
         spread = (timed.high - timed.low) / timed.microseconds
@@ -160,31 +204,105 @@ class Speed:
 
     def contestants(self) -> Table:
         """A row per contestant. Each covers only the cases that it takes, so the rows average different cases."""
-        return Table(
-            ["contestant", "what ran", "cases timed", "refused", "vs torch", "time / floor"],
-            (
-                [
-                    name,
-                    listed(part.implementation[part.status == "ok"].str.replace(r"(: |, then).*", "", regex=True), "-"),
-                    *((part.status == status).sum() for status in ("ok", "unsupported")),
-                    *(_mean_factor(ratios) for ratios in (part.over_torch, part.floors)),
-                ]
-                for name, part in self.entries.groupby("contestant", sort=False)
-            ),
+        rows = []
+        for (name, role), part in self.entries.groupby(["contestant", "role"], sort=False):
+            label = f"{name} (inexact)" if role == "inexact" else name
+            counts = [(part.status == status).sum() for status in ("ok", "unsupported")]
+            if role != "inexact" or counts[0]:
+                rows.append(
+                    [label, self._whose_code(part), *counts, mean_factor(part.over_torch), mean_factor(part.floors)]
+                )
+        return Table(["contestant", "whose code ran", "cases timed", "refused", "vs torch", "time / floor"], rows)
+
+    def _whose_code(self, entries: pd.DataFrame) -> str:
+        ran = entries.implementation[entries.status == "ok"].str.replace(r"(: |, then).*", "", regex=True)
+        if ran.empty:
+            return "not built or not installed" if (entries.status == "missing").any() else "-"
+        if entries.contestant.iloc[0] == "torch":
+            return self._baseline()
+        if entries.role.iloc[0] in ("engine", "variant", "floor"):
+            return f"ours: {listed(ran)}"
+        return listed(ran)
+
+    def _sets(self) -> list[tuple[str, pd.DataFrame]]:
+        """The duels on the usual distribution, by set of workloads."""
+        return [*self.duels[self.duels.distribution == self.usual].groupby("set", sort=False)]
+
+    def _baseline(self) -> str:
+        """Such as `torch 2.11's aten`."""
+        version = ".".join(self._manifest["versions"]["torch"].split(".")[:2])
+        kernels = self.timed.implementation[self.timed.contestant == "torch"]
+        return f"torch {version}'s {listed(_TORCH_KERNELS.get(kernel, kernel) for kernel in kernels)}"
+
+    def _leads(self) -> str:
+        peers = self.timed[self.timed.role == "peer"].contestant.unique()
+        rival = (
+            f"the fastest of {len(peers)} exact peers"
+            if len(peers) > 1
+            else {"torch": "torch.topk"}.get(peers[0], peers[0])
+        )
+        leads = []
+        for name, part in self._sets():
+            factors = " and ".join(
+                f"{mean_factor(cases.over_peer)} {order}" for order, cases in contested(part).groupby("order")
+            )
+            leads.append(f"{factors} on {_workloads_of(name)}")
+        gpu = short_name(self._manifest["gpu"]["name"])
+        return (
+            f"On the {gpu}, with {self.usual} data, the speed of topklab.topk over {rival} is {', and '.join(leads)}."
         )
 
+    def _against_torch_and_floor(self) -> str:
+        def per_set(column: str) -> str:
+            return listed(f"{mean_factor(part[column])} on {_workloads_of(name)}" for name, part in self._sets())
+
+        usual = pd.concat(part for _, part in self._sets())
+        sentences = []
+        if usual.over_torch.notna().any():
+            sentences.append(f"Its speed over torch.topk ({self._baseline()}) is {per_set('over_torch')}.")
+        if usual.floors.notna().any():
+            sentences.append(f"Its time over that of reading the input once is {per_set('floors')}.")
+        return " ".join(sentences)
+
+    def _checked(self) -> str:
+        engine = self.entries[self.entries.role == "engine"]
+        skipped = engine[engine.status.isin(NOT_RUN)]
+        right, tried = (engine.status == "ok").sum(), len(engine) - len(skipped)
+        text = f"topklab.topk gave the exact, stable result in {right} of {tried} cases"
+        text += f", on {listed(engine.distribution)} data."
+        if len(skipped):
+            text += f" {len(skipped)} more were not run: {skipped.detail.iloc[0]}."
+        if len(self.faults):
+            text += f" {len(self.faults)} results, of {listed(self.faults.contestant)}, were wrong or failed."
+        return text
+
+    def _absent(self) -> str:
+        absent = self.entries[self.entries.status == "missing"].contestant.value_counts(sort=False)
+        names = listed(f"{name} ({count(cases, 'case')})" for name, cases in absent.items())
+        return f"Not built or not installed, and so not compared: {names}." if len(absent) else ""
+
+    def _losses_in_brief(self) -> str:
+        lost = self.duels[self.duels.lost]
+        compared = f"{len(self.duels)} cases on {count(self.duels.distribution.nunique(), 'distribution')}"
+        if lost.empty:
+            return f"No peer is faster, beyond noise, in any of {compared}."
+        return f"A peer is faster in {len(lost)} of {compared}, by up to {1 / lost.over_peer.min():.2f}x."
+
     def _losses_in_words(self) -> str:
-        has_stand_in = recorded.NAME in set(self.timed.contestant)
-        wider = f"; {RECORDED_NOISE_SHARE:.0%} against {recorded.NAME}" if has_stand_in else ""
-        noise = f"by more than noise ({NOISE_SHARE:.0%} and {NOISE_MICROSECONDS} µs{wider})"
+        if self.duels.empty:
+            return "No case could be compared."
         lost = self.duels[self.duels.lost].sort_values("over_peer")
         if lost.empty:
-            return f"In none of the {len(self.duels)} cases compared is a peer faster {noise}."
+            return f"In none of the {len(self.duels)} cases compared is a peer faster by more than noise ({NOISE})."
         worst = lost.iloc[0]
         return (
-            f"In {len(lost)} of {len(self.duels)} cases a peer is faster {noise}. The worst is {_case(worst)}, where "
-            f"the engine takes {1 / worst.over_peer:.2f}x the time of {worst.peer}."
+            f"In {len(lost)} of {len(self.duels)} cases a peer is faster by more than noise ({NOISE}). The worst is "
+            f"{case_of(worst)}, where the engine takes {1 / worst.over_peer:.2f}x the time of {worst.peer}."
         )
+
+
+def _workloads_of(set_name: str) -> str:
+    return "your own workloads" if set_name == "own" else f"the {set_name} workloads"
 
 
 def _summary(title: str, groups: list[tuple[str, pd.DataFrame]]) -> Table:
@@ -192,24 +310,11 @@ def _summary(title: str, groups: list[tuple[str, pd.DataFrame]]) -> Table:
         [title, "cases", "vs torch", "vs best peer, sorted", "vs best peer, unsorted", "worst", "time / floor"],
         (
             [
-                *(name, len(part), _mean_factor(part.over_torch)),
-                *(_mean_factor(contested(part[part.order == order]).over_peer) for order in ("sorted", "unsorted")),
-                *(_mean_factor(part.over_peer.nsmallest(1)), _mean_factor(part.floors)),
+                *(name, len(part), mean_factor(part.over_torch)),
+                *(mean_factor(contested(part[part.order == order]).over_peer) for order in _ORDERS),
+                *(mean_factor(part.over_peer.nsmallest(1)), mean_factor(part.floors)),
             ]
             for name, part in groups
             if len(part)
         ),
     )
-
-
-def _mean_factor(ratios: pd.Series) -> str:
-    mean = mean_ratio(ratios)
-    return "-" if math.isnan(mean) else f"{mean:.2f}x" if mean < 10 else f"{mean:.1f}x"
-
-
-def _case(case: pd.Series) -> str:
-    return f"{case.workload} ({case.distribution}, {case.order})"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
