@@ -1,13 +1,17 @@
 """The landscape study: its conclusions from known times, and that it concludes nothing from cases that did not run."""
 
 import dataclasses
+from unittest import mock
 
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
+from topklab.cli import app
 from topklab.core.device import H100
 from topklab.dispatch.registry import registry
 from topklab.lab.bench.contestants import PEERS
+from topklab.lab.bench.peers import building
 from topklab.lab.bench.records import case_record
 from topklab.lab.bench.runs import Run
 from topklab.lab.studies import landscape
@@ -135,6 +139,28 @@ def test_every_peer_enters_and_every_contestant_has_known_authors():
     first = landscape.list_cases()[0]
     assert {one.name for one in first.line_up(first.workload, H100)} >= set(PEERS)
     assert [name for name in (*PEERS, *registry()) if whose_code(name) == "not known"] == []
+
+
+@pytest.mark.parametrize(
+    ("study", "peer", "shape"), [("landscape", "gvr2", (16384, 8)), ("soundness", "torch_radix", (1028, 64))]
+)
+def test_topklab_peers_builds_a_studys_own_shapes(study, peer, shape):
+    with mock.patch.object(building, "build", return_value=[]) as build:
+        result = CliRunner().invoke(app, ["peers", "--arch", "sm_90", "--study", study, "--peer", peer])
+    (call,) = build.call_args_list
+    assert result.exit_code == 0 and call.args[0] == [peer] and shape in {(w.n, w.k) for w in call.args[1]}
+
+
+@pytest.mark.parametrize(("options", "message"), [("speed", "not 'speed'"), ("soundness --workload few", "not both")])
+def test_topklab_peers_refuses_a_study_that_it_cannot_build_for(options, message):
+    result = CliRunner().invoke(app, ["peers", "--arch", "sm_90", "--study", *options.split()])
+    assert result.exit_code == 2 and message in result.output
+
+
+def test_an_inexact_peer_is_shown_but_wins_nothing():
+    study = study_of(cases(peers="quack"), lambda name, w: 1 if name == "quack" else TIMES.get(name))
+    assert "quack" not in {*study.winners.contestant, *study.duels.contestant_rival}
+    assert "quack (inexact)" in repr(study.standings())
 
 
 def test_counters_are_matched_to_launches_only_if_each_call_made_one_kernel():

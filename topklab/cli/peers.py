@@ -1,6 +1,7 @@
 """topklab peers."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -10,6 +11,8 @@ from topklab.core.device import H100
 from topklab.lab.bench.contestants import PEERS
 from topklab.lab.bench.peers import building, routers, wheels
 from topklab.lab.bench.settings import Settings, known, words
+from topklab.lab.bench.workloads import Workload
+from topklab.lab.studies.peer_shapes import workloads_by_peer
 
 
 def peers(
@@ -23,6 +26,9 @@ def peers(
         str, typer.Option(show_default="this one", help="The version of Python that will measure, such as 3.12.")
     ] = wheels.THIS_PYTHON,
     sms: Annotated[int, typer.Option(min=1, help="The GPU's SM count, by which gvr2 chooses its kernels.")] = H100.sms,
+    study: Annotated[
+        str | None, typer.Option(help="Build for the shapes of the study landscape or soundness, not for --workload.")
+    ] = None,
 ) -> None:
     """Download the peers' wheels with pip, and build their kernels into the cache. Needs nvcc, but no GPU.
 
@@ -35,5 +41,17 @@ def peers(
         if not re.fullmatch(r"3\.\d+", python):
             raise ValueError(f"--python takes a version such as 3.12, not {python!r}")
         names = known("peer", words(peer or "all"), [*PEERS, *routers.LIBRARIES])
-        for path in building.build(names, Settings.of(workload or ()).workloads, arch, python, sms):
-            typer.echo(path)
+        if study and workload:
+            raise ValueError("give --study or --workload, not both")
+        for chosen, workloads in _builds(names, workload or [], study):
+            for path in building.build(chosen, workloads, arch, python, sms):
+                typer.echo(path)
+
+
+def _builds(
+    names: Sequence[str], workloads: list[str], study: str | None
+) -> list[tuple[Sequence[str], Sequence[Workload]]]:
+    """Peers, with the workloads to build them for. In a study each peer has workloads of its own."""
+    if not study:
+        return [(names, Settings.of(workloads).workloads)]
+    return [([name], shapes) for name, shapes in workloads_by_peer(study).items() if name in names]

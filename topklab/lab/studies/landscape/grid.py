@@ -100,20 +100,31 @@ class Grid:
         )
 
     def absent(self) -> Prose:
-        """The peers that have no time in any cell, with the reason for each."""
+        """The peers that have no time in any cell, with the reason for each, and those that lack some builds."""
         if self._entries.empty:
             return Prose("This run has no cell of the grid.")
         entered = set(self._entries.contestant)
         unasked = [name for name, peer in PEERS.items() if name not in entered and peer.role != "values_only"]
         untimed = self._entries[~self._entries.contestant.isin(self.timed.contestant)]
+        not_built = self._entries[self._entries.status == "missing"].drop(untimed.index, errors="ignore")
         return Prose(
             f"This run left out {listed(unasked)}, so it says nothing about them." if unasked else "",
             *(
-                f"{name} was timed in no cell: {own.detail.mode().iloc[0]}."
+                f"{name} was timed in no cell: {_reason(own)}."
                 for name, own in untimed.groupby("contestant", sort=False)
+            ),
+            *(
+                f"{name} was not built for {len(own)} cells that it takes, so those say nothing about it."
+                for name, own in not_built.groupby("contestant", sort=False)
             ),
             "" if unasked or len(untimed) else "Every peer was timed in at least one cell.",
         )
+
+
+def _reason(untimed: pd.DataFrame) -> str:
+    """That a peer is not built matters more than that it refuses the other cells."""
+    not_built = untimed[untimed.status == "missing"]
+    return str((not_built if len(not_built) else untimed).detail.mode().iloc[0])
 
 
 def fastest(entries: pd.DataFrame) -> pd.DataFrame:
