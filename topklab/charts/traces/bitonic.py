@@ -73,7 +73,7 @@ def _comparators(stages: Sequence[BitonicStage], x: alt.X, width: int) -> Any:
     comparators = marks(lines, "stage position other role").encode(x=x, y=y, color=colours(legend))
     dots = comparators.mark_circle(size=12, opacity=1)
     return (
-        wires.mark_rule(color="#e0e3e7").encode(x=x, x2="stop:Q", y=y)
+        wires.mark_rule(color="#d9dde2").encode(x=x, x2="stop:Q", y=y)
         + comparators.mark_rule().encode(y2="other:Q")
         + dots
         + dots.transform_calculate(position="datum.other")

@@ -66,7 +66,7 @@ def panels(row: Row, bounds: Sequence[Stretch] = (), cuts: Sequence[int] = ()) -
     y = alt.Y("height:Q", title="value").scale(domain=[low, high], nice=False).axis(tickCount=5)
     base = marks(lines, "column floor height best role").encode(x=x, y=y)
     layers = [
-        base.mark_rule(color="#e8eaed", strokeWidth=2).encode(y2="floor:Q"),
+        base.mark_rule(color="#d9dde2", strokeWidth=2).encode(y2="floor:Q"),
     ]
     if 0 < len(cuts) <= 64:
         edges = marks([[cut - 0.5] for cut in cuts], "column")
