@@ -126,6 +126,9 @@ def test_a_report_that_is_stopped_leaves_no_draft(number, tmp_path):
     ]
     metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
     (tmp_path / "notebooks").mkdir()
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / f".{'0f' * 16}.index.html").write_text("an earlier run was killed while it wrote this")
+    (users_own := tmp_path / "out" / ".notes.ipynb").touch()
     for name in ("slow", "slower"):
         nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), tmp_path / f"notebooks/{name}.ipynb")
     # The kernel's sockets go into the temporary folder, and tmp_path may be too long for a socket's name.
@@ -137,6 +140,6 @@ def test_a_report_that_is_stopped_leaves_no_draft(number, tmp_path):
                 time.sleep(0.1)
             report.send_signal(number)
             assert report.wait(timeout=60) == (-number if number == signal.SIGKILL else 128 + number)
-        assert not list(tmp_path.glob("out/*"))
+        assert list((tmp_path / "out").iterdir()) == [users_own]
         if number != signal.SIGKILL:
             assert not list(Path(temporary).iterdir())

@@ -22,7 +22,7 @@ def medians(samples: pd.DataFrame) -> alt.FacetChart:
     table["role"] = [_ROLES.get(role, "others") for role in table.role]
     table["timing"] = [_TIMINGS[timing] for timing in table.timing]
     base = alt.Chart(table).encode(
-        y=alt.Y("contestant:N", sort=None, title=None).axis(ticks=False, domain=False),
+        y=alt.Y("contestant:N", sort=None, title=None).axis(ticks=False, domain=False, labelPadding=6),
         tooltip=tooltips(table, ["contestant", "microseconds", "low", "high"]),
     )
     longest = float(table.high.max()) * 1.15  # with room for the number at the bar's end
@@ -34,8 +34,8 @@ def medians(samples: pd.DataFrame) -> alt.FacetChart:
     )
     where = timed.device.iloc[0]
     where = "on the CPU, which says nothing about a GPU" if where == "cpu" else f"on {where}"
-    title = alt.Title(timed.workload.iloc[0], subtitle=where)
-    header = alt.Header(labelOrient="top", labelAnchor="start", labelAngle=0, labelFontSize=12, labelFontWeight="bold")
+    title = alt.Title(timed.workload.iloc[0], subtitle=where, offset=12)
+    header = alt.Header(labelOrient="top", labelAnchor="start", labelAngle=0, labelPadding=-8)
     rows = alt.Row("timing:N", sort=list(_TIMINGS.values()), title=None, header=header)
     chart = layers.properties(width=540, height=alt.Step(22)).facet(row=rows, title=title)
     return themed(chart.properties(description=f"{title.text} {where}").configure_axis(grid=False))

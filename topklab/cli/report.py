@@ -10,6 +10,7 @@ import typer
 
 from topklab.cli.errors import explained
 from topklab.core.errors import require
+from topklab.core.files import remove_drafts
 
 # typer has no repeated option of two values, so `-p NAME VALUE` is let through among the arguments.
 CONTEXT_SETTINGS = {"ignore_unknown_options": True}
@@ -43,6 +44,7 @@ def report(
         page = require("topklab.lab.report.page", "report") if html else None
         axes = require("topklab.lab.report.grid", "report").read_grid(grid) if grid else {}
         jobs = notebooks.jobs(names, given, axes)
+        remove_drafts(out, (".ipynb", ".parquet", ".html"))
         outcomes = []
         for number, job in enumerate(jobs, 1):
             typer.echo(f"[{number}/{len(jobs)}] {job.name} {notebooks.settings_of(job)}".strip(), err=True)

@@ -1,5 +1,6 @@
 """Writing a file so that a reader sees all of it or none of it."""
 
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,3 +17,10 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_drafts(folder: Path, suffixes: tuple[str, ...]) -> None:
+    """Remove the drafts of files with these suffixes. `replacing` leaves one if its process is killed outright."""
+    for path in folder.glob(".*"):
+        if re.match(r"\.[0-9a-f]{32}\.", path.name) and path.suffix in suffixes:
+            path.unlink(missing_ok=True)

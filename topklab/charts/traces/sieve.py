@@ -24,7 +24,7 @@ def draw(row: Row) -> Picture:
     survivors, rereads = sum(part.count for part in parts), sum(part.reread for part in parts)
     if stretches:
         low, high = (f"{row.value(pick(stretch.key for stretch in stretches)):.4g}" for pick in (min, max))
-        ties = "" if bounds[0].index is None else f" (its ties pass up to column {bounds[0].index:,})"
+        ties = "" if bounds[0].index is None else f" (an equal value counts only up to column {bounds[0].index:,})"
         caption = (
             f"The bound is {low}{ties}, and "
             if len(bounds) == 1
@@ -32,7 +32,7 @@ def draw(row: Row) -> Picture:
         )
         caption += f"{survivors:,} of {counted(row.length, 'element')} ({100 * survivors / row.length:.3g}%) survive. "
         caption += (
-            f"The bound let too few or too many through in {counted(rereads, 'part')}, read again to stay exact."
+            f"In {counted(rereads, 'part')} too few or too many survived, so the kernel read those elements again."
             if rereads
             else f"Only they are ranked to find the top {len(row.winners):,}."
         )
@@ -43,7 +43,7 @@ def draw(row: Row) -> Picture:
 
 
 def _span(row: Row) -> int:
-    """What the parts divide: a Columns block lays out its work for the longest of its rows."""
+    """The length that is cut into parts. A Columns block cuts all its rows alike, as if each were the longest."""
     if row.outline.lengths is None or not isinstance(row.trace.plan, Columns):
         return row.length
     return int(row.outline.lengths[row.number // WARP_THREADS * WARP_THREADS :][:WARP_THREADS].max())
@@ -52,8 +52,8 @@ def _span(row: Row) -> int:
 def _funnel(counts: dict[str, int]) -> Any:
     base = marks(list(counts.items()), "role count").encode(
         x=alt.X("count:Q", axis=None).scale(type="symlog", domain=[0, 3 * counts["elements"]]),
-        y=alt.Y("role:N", sort=None, title=None).axis(ticks=False, domain=False),
+        y=alt.Y("role:N", sort=None, title=None).axis(ticks=False, domain=False, labelPadding=6),
     )
     bars = base.mark_bar().encode(color=colours(dict(zip(counts, (REST, ACTIVE, WINNER), strict=True)), shown=False))
     numbers = base.mark_text(align="left", dx=4).encode(text=alt.Text("count:Q", format=",d"))
-    return panel(bars + numbers, "What is left (log scale)", 66)
+    return panel(bars + numbers, "How many elements are left after each step (log scale)", 66)
