@@ -1,4 +1,4 @@
-"""What the datacenter study measures: the published cascade beside CUB, on one long array."""
+"""What the datacenter study measures: each form of the cascade beside CUB, on one long array."""
 
 import functools
 
@@ -9,14 +9,15 @@ from topklab.lab.bench import contestants
 from topklab.lab.bench.contestants import Contestant
 from topklab.lab.bench.settings import Names, Settings, sizes
 from topklab.lab.bench.sweep import Case
-from topklab.lab.bench.workloads import Call, Workload
+from topklab.lab.bench.workloads import Call, Result, Workload
 from topklab.lab.published import cascade
 from topklab.lab.studies.datacenter.counting import count_atomics
+from topklab.lab.studies.datacenter.kernels import CUB, STEPS, Step
 
 
 def list_cases(
     n: int = 1 << 28,
-    ks: Names = "2 4 8 16 24 32 48 64 96",
+    ks: Names = "2 4 8 12 16 20 24 32 48 64 96 128 192 256",
     lengths: Names = "65536 524288 4194304 33554432",
     distributions: Names = "clustered ascending equal few_values narrow masked",
     distribution_ks: Names = "4 16",
@@ -48,11 +49,13 @@ def list_cases(
 
 
 def _around_the_cascade(workload: Workload, device: Device) -> list[Contestant]:
-    def prepare(sentinel: cascade.Sentinel, w: Workload, sorted: bool, x: torch.Tensor) -> tuple[Call, str]:
-        return lambda x: (cascade.run(x[0], w.k, sentinel=sentinel)[None], None), f"the {sentinel} sentinel"
+    steps = [Contestant(name, "values_only", functools.partial(_prepare, step)) for name, step in STEPS.items()]
+    return [*steps, *contestants.line_up(["atomic"], [CUB])]
 
-    return [
-        Contestant("cascade", "values_only", functools.partial(prepare, "lowest")),
-        Contestant("cascade_as_published", "values_only", functools.partial(prepare, "published")),
-        *contestants.line_up(["atomic"], ["cub_keys"]),
-    ]
+
+def _prepare(step: Step, workload: Workload, sorted: bool, x: torch.Tensor) -> tuple[Call, str]:
+    def call(x: torch.Tensor) -> Result:
+        values = cascade.run(x[0], workload.k, sentinel=step.sentinel, improvements=step.improvements)
+        return values[None], None
+
+    return call, step.implementation

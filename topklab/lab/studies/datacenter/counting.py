@@ -1,4 +1,4 @@
-"""How many atomic operations the published cascade issues, counted on the GPU."""
+"""How many atomic operations the values-only cascade issues, counted on the GPU."""
 
 import functools
 from pathlib import Path
@@ -9,6 +9,7 @@ from topklab.lab.published import cascade
 from topklab.runtime.devices import device_of
 
 COUNTERS = ("shared_atomics", "warp_atomics", "global_atomics")  # in the order of counting.cu
+IMPROVED_COUNTER = "improved_shared_atomics"  # The recordings of release 0.1.0 lack it.
 
 
 def source(address: int, most_threads: int) -> str:
@@ -19,9 +20,15 @@ def source(address: int, most_threads: int) -> str:
 
 
 def count_atomics(x: torch.Tensor, k: int) -> dict[str, int]:
-    """Of one run on a CUDA tensor of one row, with the sentinel corrected."""
+    """`COUNTERS` with only the sentinel corrected, and `IMPROVED_COUNTER` with all improvements, on one CUDA row."""
+    improved = _count(x, k, cascade.IMPROVEMENTS)
+    return _count(x, k, ()) | {IMPROVED_COUNTER: improved["shared_atomics"]}
+
+
+def _count(x: torch.Tensor, k: int, improvements: tuple[str, ...]) -> dict[str, int]:
     counts = _counters(x.device).zero_()
-    cascade.run(x.view(-1), k, sentinel="lowest", source=source(counts.data_ptr(), counts.shape[1]))
+    counting = source(counts.data_ptr(), counts.shape[1])
+    cascade.run(x.view(-1), k, sentinel="lowest", improvements=improvements, source=counting)
     return dict(zip(COUNTERS, counts.sum(1).tolist(), strict=True))
 
 

@@ -1,87 +1,74 @@
-"""Does the atomic cascade's speed-up over CUB hold on datacenter GPUs? The conclusions, computed from runs."""
+"""Does the atomic cascade's speed-up over CUB hold on datacenter GPUs? The evidence, computed from runs."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from topklab.lab.bench.results import entries_of, mean_ratio
 from topklab.lab.bench.runs import Run
-from topklab.lab.display import Prose, Table, Verdict, listed
-from topklab.lab.studies.datacenter.counting import COUNTERS
-from topklab.lab.studies.wording import short_name, shown, span
-
-# From NVIDIA/cccl issue 8274: CUB's microseconds, and the cascade's change in time in percent, by k.
-WORKSTATION = "RTX PRO 6000 (published)"
-_PUBLISHED_KS = (2, 4, 8, 16, 32, 64)
-_PUBLISHED = {
-    "float32": (1370, (-44.33, -44.04, -43.11, -41.44, -36.64, -23.79)),
-    "float64": (4000, (-65.61, -65.36, -65.12, -63.99, -59.24, -44.21)),
-}
-PUBLISHED = pd.DataFrame(
-    {"gpu": WORKSTATION, "contestant": "cascade", "dtype": dtype, "k": k, "cub": cub, "change": percent / 100}
-    for dtype, (cub, percents) in _PUBLISHED.items()
-    for k, percent in zip(_PUBLISHED_KS, percents, strict=True)
-)
-_AIMED_BELOW_K = 20
-_CASE = ["workload", "distribution"]
+from topklab.lab.display import Prose, Table, Verdict
+from topklab.lab.studies.datacenter.counting import COUNTERS, IMPROVED_COUNTER
+from topklab.lab.studies.datacenter.entries import cells_by_k, entries_against_cub, gain_range
+from topklab.lab.studies.datacenter.kernels import AS_PUBLISHED, LABELS, whose_code
+from topklab.lab.studies.datacenter.ladder import Ladder
+from topklab.lab.studies.datacenter.references import ORIGINAL, ORIGINAL_KS, PUBLISHED, PUBLISHED_KS, WORKSTATION
+from topklab.lab.studies.datacenter.verdict import conclude
+from topklab.lab.studies.wording import shown, span
 
 
 class Datacenter:
     """The study's findings from one run for each GPU. Its methods give text and tables, and its attributes feed charts.
 
     `entries` has a row per GPU, case and contestant. Its column `change` is the time over CUB's time, minus one.
+    `ladder` says what each improvement of the cascade buys.
     """
 
     def __init__(self, runs: Sequence[Run]) -> None:
-        self.entries = pd.concat(map(_entries, runs), ignore_index=True)
+        self.entries = pd.concat(map(entries_against_cub, runs), ignore_index=True)
+        self.ladder = Ladder(self.entries)
         timed = self.entries.dropna(subset="change")
         normal = timed[timed.distribution == "normal"].sort_values(["dtype", "n", "k"], kind="stable")
         self.table = normal[normal.regime == "table"]
-        self.cascade = self.table[self.table.contestant == "cascade"]
-        self.changes = pd.concat([PUBLISHED, self.cascade], ignore_index=True)
+        self.cascade = self.table[self.table.is_subject]
+        published = PUBLISHED.assign(gpu=f"{WORKSTATION} (published)")
+        self.changes = pd.concat([published, self.cascade[self.cascade.k <= max(PUBLISHED_KS)]], ignore_index=True)
+        both = self.cascade[self.cascade.contestant == AS_PUBLISHED].merge(ORIGINAL)
+        self.deviations = both.assign(ratio=1 + both.change, deviation=(1 + both.change) / both.original - 1)
         self.lengths = normal[normal.k.isin(normal.k[normal.regime == "lengths"])]
         full = self.entries[(self.entries.regime == "table") & (self.entries.dtype == "float32")]
         self.distributions = full[full.k.isin(full.k[full.distribution != "normal"])]
-        self.counted = timed[(timed.regime == "table") & (timed.contestant == "cascade")]
+        self.counted = timed[(timed.regime == "table") & timed.is_counted]
 
     def verdict(self) -> Verdict:
-        both = self.cascade.merge(PUBLISHED, on=["dtype", "k"], suffixes=("", "_published"))
-        if both.empty:
-            return Verdict("No case of the published table was timed.")
-        aimed, wins = both[both.k < _AIMED_BELOW_K], both.change < 0
-        answer = "holds" if wins.all() else "does not hold" if not wins.any() else "holds only in part"
-        if not wins.all() and len(aimed) and (aimed.change < 0).all():
-            answer = f"holds for k below {_AIMED_BELOW_K}, which it aims at, but not over the whole published table"
-        ours = self.table[self.table.contestant == "topklab"].merge(self.cascade, on=["gpu", *_CASE])
-        return Verdict(
-            f"On the {listed(both.gpu)}, for {both.n.iloc[0]:,} normal values, the cascade's gain over CUB {answer}.",
-            f"It beats DeviceTopK::MaxKeys in {wins.sum()} of {len(both)} cases of "
-            f"that table, and comes within five points of the published gain, or betters it, in "
-            f"{(both.change <= both.change_published + 0.05).sum()}. "
-            + " ".join(
-                f"{gpu}, {dtype}: {own.change.iloc[0]:+.0%} in time at k={own.k.iloc[0]}, and {_end_of_gain(own)}."
-                for (gpu, dtype), own in self.cascade.groupby(["gpu", "dtype"])
-            ),
-            self._shortest_gain(),
-            self._worst_values(),
-            f"topklab.topk, which also returns indices, runs at {span(ours.speed_x, unit='x')} CUB's speed "
-            f"and {span(ours.speed_x / ours.speed_y, unit='x')} the cascade's."
-            if len(ours)
-            else "",
-        )
+        return conclude(self.table, self.deviations)
 
     def published_table(self) -> Table:
-        rows = pd.concat([PUBLISHED, self.table[self.table.contestant != "cub_keys"]])
-        rows = rows[rows.k.isin(_PUBLISHED_KS)]
+        """The cascade's change in time against CUB, in the proposal and in the runs."""
+        measured = self.cascade[self.cascade.k.isin(PUBLISHED_KS)]
+        rows = pd.concat(
+            [PUBLISHED.assign(whose="the authors'"), measured.assign(whose=measured.contestant.map(whose_code))]
+        )
         return Table(
-            ["time against CUB", "GPU", "CUB", "kernel", *(f"k={k}" for k in _PUBLISHED_KS)],
+            ["Time against CUB", "GPU", "Whose code", "CUB, µs", *(f"k={k}" for k in PUBLISHED_KS), "Spread"],
             (
-                [dtype, gpu, f"{own.cub.median() / 1000:.2f} ms", name]
-                + [shown(own.change[own.k == k].mean(), "+.1%") for k in _PUBLISHED_KS]
+                [dtype, gpu, whose, f"{own.cub.median():.0f}", *cells_by_k(own, "change", PUBLISHED_KS, "+.1%")]
+                + [shown(own.spread.max(), ".1%") or "not given"]
                 for dtype, alike in rows.groupby("dtype")
-                for gpu, on_gpu in alike.groupby("gpu", sort=False)
-                for name, own in on_gpu.groupby("contestant")
+                for (gpu, whose), own in alike.groupby(["gpu", "whose"], sort=False)
+            ),
+        )
+
+    def reproduction(self) -> Table | Prose:
+        """Our copy as published beside the proposal's own code, where that has a time for the same GPU and case."""
+        if self.deviations.empty:
+            return Prose("The proposal's own code has no time for this GPU, these cases and this form of the cascade.")
+        lines = (("the authors'", "original", ".3f"), ("our copy", "ratio", ".3f"), ("deviation", "deviation", "+.1%"))
+        return Table(
+            ["Time / CUB's", "Whose code", *(f"k={k}" for k in ORIGINAL_KS)],
+            (
+                [f"{gpu}, {dtype}", whose, *cells_by_k(own, column, ORIGINAL_KS, form)]
+                for (gpu, dtype), own in self.deviations.groupby(["gpu", "dtype"])
+                for whose, column, form in lines
             ),
         )
 
@@ -91,26 +78,55 @@ class Datacenter:
             *(
                 f"{gpu}, {dtype}: CUB takes {(own.cub / own.floor).median():.2f}x the time of one read, so no kernel "
                 f"can save more than {1 - (own.floor / own.cub).median():.0%} of it. The cascade takes "
-                f"{span(own.floors, unit='x')}."
+                f"{own.floors.iloc[0]:.2f}x at k={own.k.iloc[0]}."
                 for (gpu, dtype), own in self.cascade.groupby(["gpu", "dtype"])
             )
         )
 
     def ends_of_gain(self) -> Table:
+        """Up to which k the cascade beats CUB, on each length."""
         every = pd.concat([self.lengths[self.lengths.regime == "lengths"], self.table])
-        groups = every[every.contestant == "cascade"].groupby(["dtype", "n", "gpu"])
+        rows = every[every.is_subject]
+        lengths = sorted(rows.n.unique())
         return Table(
-            ["dtype", "n", "GPU", "the cascade against CUB"],
-            ([dtype, f"{n:,}", gpu, _end_of_gain(own)] for (dtype, n, gpu), own in groups),
+            ["Beats CUB", "Whose code", *(f"n={n:,}" for n in lengths)],
+            (
+                [f"{gpu}, {dtype}", whose_code(name)]
+                + [gain_range(own[own.n == n]) if (own.n == n).any() else "did not run" for n in lengths]
+                for (gpu, dtype, name), own in rows.groupby(["gpu", "dtype", "contestant"])
+            ),
+        )
+
+    def other_inputs(self, k: int) -> Table:
+        """Microseconds in float32 on the first GPU, on each length and each distribution that ran with this k."""
+        rows = self._on_first_gpu(self.entries)
+        rows = rows[rows.k == k].sort_values("n", kind="stable")
+        names = [name for name in LABELS if name != "floor" and (rows.contestant == name).any()]
+        cells = rows.microseconds.map("{:.0f}".format).where(rows.status == "ok", rows.status)
+        return Table(
+            [f"µs, float32, k={k}", *(f"{LABELS[name]} ({whose_code(name)})" for name in names)],
+            (
+                [f"{n:,} {distribution}", *own.set_index("contestant").cell.reindex(names, fill_value="")]
+                for (n, distribution), own in rows.assign(cell=cells).groupby(["n", "distribution"], sort=False)
+            ),
         )
 
     def atomics(self) -> Table:
-        own = self.counted[(self.counted.gpu == self.counted.gpu.iloc[0]) & (self.counted.dtype == "float32")]
+        """The counts in float32 on the first GPU."""
+        own = self._on_first_gpu(self.counted)
+        if own.empty:
+            return Table([], [])
+        name = own.contestant.iloc[0]
+        header = [f"Values; {whose_code(name)}, {LABELS[name]}", "k", "µs", "Shared atomics", "As warp instructions"]
         return Table(
-            ["float32 values", "k", "elements inserted", "shared atomics", "as warp instructions", "global", "µs"],
+            [*header, "Global atomics", "Elements inserted", "The same with all improvements (ours)"],
             (
-                [row.distribution, row.k, f"{row.shared_atomics / row.k / row.n:.2%}"]
-                + [f"{getattr(row, column):,.0f}" for column in (*COUNTERS, "microseconds")]
+                [row.distribution, row.k, f"{row.microseconds:,.0f}"]
+                + [f"{getattr(row, column):,.0f}" for column in COUNTERS]
+                + [
+                    shown(getattr(row, column) / row.k / row.n, ".2%")
+                    for column in ("shared_atomics", IMPROVED_COUNTER)
+                ]
                 for row in own.itertuples()
             ),
         )
@@ -138,49 +154,6 @@ class Datacenter:
             )
         return Prose(*lines or ["A fit needs at least three values of k."])
 
-    def _shortest_gain(self) -> str:
-        own = self.lengths[self.lengths.contestant == "cascade"]
-        if own.empty:
-            return ""
-        wins = (own.change < 0).groupby(own.n).agg(["sum", "size"])
-        counts = (f"{won} of {cases} cases at n={n:,}" for n, won, cases in wins.itertuples())
-        return f"Over lengths, it beats CUB in {listed(counts)}."
-
-    def _worst_values(self) -> str:
-        own = self.distributions[self.distributions.contestant == "cascade"].dropna(subset="change")
-        if own.empty:
-            return ""
-        worst, best = own.loc[own.change.idxmax()], own.loc[own.change.idxmin()]
-        wrong = self.entries.query("contestant == 'cascade_as_published' and status == 'wrong'")
-        twins = self.table[self.table.contestant == "cascade_as_published"].merge(self.cascade, on=["gpu", *_CASE])
-        text = (
-            f"Over distributions, its time runs from {1 + best.change:.2f}x CUB's ({best.distribution}, k={best.k}) to "
-            f"{1 + worst.change:.1f}x ({worst.distribution}, k={worst.k})."
-        )
-        if len(twins):
-            ratio = mean_ratio(twins.microseconds_x / twins.microseconds_y)
-            text += f" All this is with the sentinel corrected. As published it takes {ratio:.2f}x that time on normal"
-            text += (
-                f" values, and gave wrong results on {listed(wrong.distribution)} ones." if len(wrong) else " values."
-            )
-        return text
-
-
-def _entries(run: Run) -> pd.DataFrame:
-    if missing := [name for name in COUNTERS if name not in run.samples]:
-        raise ValueError(f"this is no run of the datacenter study: it lacks {listed(missing)}")
-    entries = entries_of(run).join(run.samples.groupby(_CASE)[[*COUNTERS]].first(), on=_CASE)
-    cub = entries[entries.contestant == "cub_keys"].set_index(_CASE).microseconds
-    entries = entries.join(cub.rename("cub"), on=_CASE).assign(gpu=short_name(run.manifest["gpu"]["name"]))
-    return entries.assign(change=entries.microseconds / entries.cub - 1, speed=entries.cub / entries.microseconds)
-
-
-def _end_of_gain(cascade: pd.DataFrame) -> str:
-    """Up to which k the cascade beats CUB, from its times on one array in the order of k."""
-    losses = cascade.k[cascade.change >= 0]
-    if losses.empty:
-        return f"it still gains at k={cascade.k.max()}"
-    before = cascade.k[cascade.k < losses.min()]
-    if before.empty:
-        return f"it already loses at k={losses.min()}"
-    return f"the gain ends between k={before.max()} and {losses.min()}"
+    def _on_first_gpu(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Those in float32, the one dtype that runs on every distribution."""
+        return rows[(rows.gpu == self.entries.gpu.iloc[0]) & (rows.dtype == "float32")]
