@@ -22,6 +22,7 @@ CHARTS = (
     "speed",
     "speed_sets",
     "datacenter",
+    "cascade",
     "landscape",
     "heuristics",
     "soundness",

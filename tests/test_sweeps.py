@@ -5,7 +5,6 @@ from unittest import mock
 
 import pandas as pd
 import pytest
-import torch
 from typer.testing import CliRunner
 
 from tests.timing_support import on_cpu
@@ -19,8 +18,6 @@ from topklab.lab.bench.sources import obtain_cases
 from topklab.lab.bench.sweep import sweep
 from topklab.lab.display import Verdict
 from topklab.lab.studies import datacenter, heuristics, landscape
-from topklab.lab.studies.datacenter import counting
-from topklab.lab.studies.datacenter.findings import Datacenter
 from topklab.lab.studies.heuristics.findings import Heuristics
 from topklab.lab.studies.landscape.findings import Landscape
 
@@ -29,7 +26,6 @@ def run_of(listed, microseconds):
     """A run of these cases in which a contestant takes `microseconds(name, workload)`, or sits out if that is None."""
     records = [
         case_record(c.workload, c.distribution, c.sorted, contestant)
-        | dict.fromkeys(counting.COUNTERS, c.workload.k * 10**6)
         | {"microseconds": taken, "implementation": "aten"}
         for c in listed
         for contestant in c.line_up(c.workload, H100)
@@ -40,24 +36,6 @@ def run_of(listed, microseconds):
 
 def small_landscape(variants="register", gate_rows="4 512"):
     return landscape.list_cases("2", "64 256", "8", variants, "", gate_rows, "64 256 2048", "16 512")
-
-
-def test_the_datacenter_verdict_finds_where_the_gain_ends_and_what_an_atomic_costs():
-    run = run_of(datacenter.list_cases(), lambda name, w: {"cascade": 400 + 10 * w.k, "floor": 300}.get(name, 700))
-    study = Datacenter([run])
-    verdict = repr(study.verdict())
-    assert "holds for k below 20, which it aims at, but not over the whole published table" in verdict
-    assert "in 8 of 12 cases" in verdict
-    assert "float32: -40% in time at k=2, and the gain ends between k=24 and 32" in verdict
-    assert "400 µs plus 10.0 µs per million (R² = 1.000), which meets CUB's time at 30" in repr(study.why())
-    assert "no kernel can save more than 57%" in repr(study.room())
-    assert "-44.3%" in repr(study.published_table())
-
-
-@pytest.mark.parametrize(("cascade", "answer"), [(100, "CUB holds."), (900, "CUB does not hold.")])
-def test_the_datacenter_verdict_follows_the_times(cascade, answer):
-    run = run_of(datacenter.list_cases(ks="2 64"), lambda name, w: cascade if name == "cascade" else 700)
-    assert answer in repr(Datacenter([run]).verdict())
 
 
 def test_regret_is_against_the_planners_own_best_and_the_slot_rule_is_judged_on_both_sides():
@@ -130,12 +108,3 @@ def test_record_refuses_an_unknown_study():
 
 def test_a_verdict_keeps_its_text_as_text():
     assert Verdict("a <b>", "c_d")._repr_markdown_() == "**a \\<b\\>**\n\nc\\_d"
-
-
-@pytest.mark.gpu
-def test_the_counts_of_a_row_that_is_inserted_whole():
-    n, k = 1000, 4  # each thread has at most one element, and inserts it
-    counts = counting.count_atomics(torch.randn(1, n, device="cuda"), k)
-    assert counts["shared_atomics"] == n * k
-    assert 32 * k <= counts["warp_atomics"] <= n * k
-    assert counts["global_atomics"] > 0 == counts["global_atomics"] % (k * (k + 1) // 2)

@@ -22,7 +22,7 @@ from topklab.charts.theme import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, cont
 
 __all__ = ["atomics", "changes", "speed_by_distribution", "speed_by_length", "times"]
 
-_KERNELS = ("cascade", "cub_keys", "atomic", "topklab", "floor")
+_BESIDE_THE_CASCADE = ("cub_keys", "atomic", "topklab", "floor")
 
 
 @finished_chart
@@ -43,7 +43,7 @@ def times(table: pd.DataFrame) -> Any:
 
     Takes `Datacenter.table`.
     """
-    table = table[table.contestant.isin(_KERNELS)]
+    table = table[table.is_subject | table.contestant.isin(_BESIDE_THE_CASCADE)]
     base = alt.Chart().encode(
         log_axis(alt.X, table.k, "k", exact=True),
         log_axis(alt.Y, table.microseconds, "microseconds"),
@@ -63,7 +63,7 @@ def speed_by_length(table: pd.DataFrame) -> Any:
     Takes `Datacenter.lengths`.
     """
     layers = heatmap(cell_x("k"), cell_y("n", ",d"), lead_colour("speed", "the cascade's speed / CUB's"))
-    table = with_labels(table[table.contestant == "cascade"], "speed")
+    table = with_labels(table[table.is_subject], "speed")
     return panels(table, ["n", "k", "speed", "microseconds", "label"], layers, "dtype", "gpu", cell_size(46, 22))
 
 

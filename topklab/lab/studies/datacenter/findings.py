@@ -48,11 +48,21 @@ class Datacenter:
         rows = pd.concat(
             [PUBLISHED.assign(whose="the authors'"), measured.assign(whose=measured.contestant.map(whose_code))]
         )
+
+        def spread(own: pd.DataFrame) -> str:
+            return shown(own.spread.max(), ".1%") or "not given"
+
         return Table(
             ["Time against CUB", "GPU", "Whose code", "CUB, µs", *(f"k={k}" for k in PUBLISHED_KS), "Spread"],
             (
-                [dtype, gpu, whose, f"{own.cub.median():.0f}", *cells_by_k(own, "change", PUBLISHED_KS, "+.1%")]
-                + [shown(own.spread.max(), ".1%") or "not given"]
+                [
+                    dtype,
+                    gpu,
+                    whose,
+                    f"{own.cub.median():.0f}",
+                    *cells_by_k(own, "change", PUBLISHED_KS, "+.1%"),
+                    spread(own),
+                ]
                 for dtype, alike in rows.groupby("dtype")
                 for (gpu, whose), own in alike.groupby(["gpu", "whose"], sort=False)
             ),

@@ -29,7 +29,8 @@ class Ladder:
         self._entries = entries.assign(step_change=entries.microseconds / entries.before - 1)
         self._timed = self._entries.dropna(subset="change")
         table = self._timed[(self._timed.regime == "table") & (self._timed.distribution == "normal")]
-        self.table = table.assign(kernel=table.contestant.map(LABELS)).sort_values(["dtype", "k"], kind="stable")
+        table = table.assign(kernel=table.contestant.map(LABELS), rung=table.contestant.map([*LABELS].index))
+        self.table = table.sort_values(["dtype", "k"], kind="stable")
 
     def times(self, dtype: str) -> Table:
         """Microseconds on the first GPU."""
@@ -105,7 +106,7 @@ class Ladder:
         faster = shared.step_change.median() < 0
         return (
             "Use atomicMax_block on the shared slots." if faster else "Keep atomic_ref on the shared slots.",
-            "cuda::atomic_ref compiles to an atomic on a generic address, and atomicMax_block to one for shared memory. "
+            "cuda::atomic_ref gives an atomic on a generic address, and atomicMax_block one for shared memory. "
             f"The switch changes the time by {', and by '.join(by_dtype)}. With both changes the cascade beats CUB "
             f"{gain_ranges(shared)}.",
         )
