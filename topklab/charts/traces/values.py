@@ -61,7 +61,7 @@ def panels(row: Row, bounds: Sequence[Stretch] = (), cuts: Sequence[int] = ()) -
     x = (
         alt.X("column:Q", title="column")
         .scale(domain=[-0.5, row.length - 0.5], nice=False)
-        .axis(tickMinStep=1, tickCount=8, format=",d")
+        .axis(tickMinStep=1, tickCount=6, format=",d")
     )
     y = alt.Y("height:Q", title="value").scale(domain=[low, high], nice=False).axis(tickCount=5)
     base = marks(lines, "column floor height best role").encode(x=x, y=y)
