@@ -67,6 +67,7 @@ def panels(
     hovered = [layer.encode(tooltip=tooltips(data, shown)) if _shows_data(layer) else layer for layer in layers]
     count = data[column].nunique() if column else 1
     across, width = _fit(data, layers, size[0], count, MAX_WIDTH - _ROW_HEADER * bool(row))
+    facets: dict[str, Any]
     if across < count:
         data = data.assign(panel=data[row] + ", " + data[column] if row else data[column])
         facets = {"facet": alt.Facet("panel:N", sort=_in_natural_order(data.panel)), "columns": across}
