@@ -12,11 +12,11 @@ import pytest
 import torch
 
 import topklab
-from tests import emulator
 from tests.boundaries import problem_of
 from tests.test_conformance_emulated import SIEVE_PROBLEMS
 from topklab.core.device import H100
 from topklab.kernels.cute import launch as cute_launch
+from topklab.lab.emulator import cuda as emulator
 from topklab.runtime.launcher import ParameterBuffer
 from topklab.runtime.nvrtc import CudaSource
 from topklab.runtime.parameters import i32, signature_of, u32

@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # Editors and type checkers learn here of the names that `__g
     from topklab.lab.bench.autotune import autotune as autotune
     from topklab.lab.bench.function import bench as bench
     from topklab.lab.check.function import check as check
+    from topklab.lab.fork.function import fork as fork
     from topklab.lab.tensor_files import load_tensor as load_tensor
     from topklab.lab.trace.function import load_trace as load_trace
     from topklab.lab.trace.function import trace
@@ -45,6 +46,7 @@ _LAZY_NAMES = {
     "autotune": "topklab.lab.bench.autotune",
     "bench": "topklab.lab.bench.function",
     "check": "topklab.lab.check.function",
+    "fork": "topklab.lab.fork.function",
     "load_tensor": "topklab.lab.tensor_files",
     "load_trace": "topklab.lab.trace.function",
     "trace": "topklab.lab.trace.function",

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from torch.compiler import is_dynamo_compiling
+
 from topklab.calls import arrays, eager
 from topklab.calls.operator import Inputs, Operator
 from topklab.core.device import Device
-from topklab.core.torch_private import wants_deterministic_algorithms
-from topklab.dispatch.registry import registry
+from topklab.core.torch_private import untraced, wants_deterministic_algorithms
+from topklab.dispatch.registry import pinned, registry
 from topklab.runtime.cache import compiled
 from topklab.runtime.devices import as_device, device_of
 
@@ -31,6 +33,7 @@ class Explanation:
         others: For each other variant, why it does not run.
         kernels: The `name`, `registers` and `spill_bytes` of each kernel.
         candidates: For each variant that takes the problem, its own plan and then the others that are worth timing.
+        pinned: For a fork, the name of the version that was explained.
     """
 
     problem: Any
@@ -41,6 +44,7 @@ class Explanation:
     others: dict[str, str]
     kernels: tuple[KernelReport, ...]
     candidates: dict[str, list[Any]]
+    pinned: str | None = None
 
     def __repr__(self) -> str:
         return "\n".join(
@@ -57,16 +61,28 @@ class Explanation:
 def as_variant_and_plan(variant: Any, plan: Any) -> tuple[str | None, Any]:
     """Check the `variant=` and `plan=` of a call. A whole Explanation may stand for its variant and its plan."""
     if not (variant is None or isinstance(variant, str)):
-        raise TypeError(f"variant must be a name, such as those of topklab.variants(), not {type(variant).__name__}")
+        variant = _pin_outside_the_graph(variant) if is_dynamo_compiling() else _pin(variant)
     if isinstance(plan, Explanation):
         # The default variant of max and min is not in the registry, so its name would be refused. Its plan alone says
         # which kernel runs.
-        return variant or (plan.variant if plan.variant in registry() else None), plan.plan
+        return variant or plan.pinned or (plan.variant if plan.variant in registry() else None), plan.plan
     try:
         hash(plan)
     except TypeError as error:
         raise TypeError(f"plan must be one from explain(...), whose fields are numbers and names: {error}") from None
     return variant, plan
+
+
+def _pin(variant: Any) -> str:
+    if not hasattr(variant, "pin"):
+        raise TypeError(
+            f"variant must be a name, such as those of topklab.variants(), or a fork, not {type(variant).__name__}"
+        )
+    return variant.pin()
+
+
+# A compiled function must read a fork's files at every call too, or it would go on running the first version.
+_pin_outside_the_graph = untraced(_pin)
 
 
 def explain(operator: Operator[Any], request: Any, inputs: Inputs, device: Any) -> Explanation:
@@ -78,7 +94,9 @@ def explain(operator: Operator[Any], request: Any, inputs: Inputs, device: Any) 
     cubins = {source: compiled(source, gpu.arch) for source in (planned.program.sources if planned.program else ())}
     kernels = tuple(KernelReport(source.label, cubin.registers, cubin.spill_bytes) for source, cubin in cubins.items())
     others, candidates = operator.alternatives(planned, gpu)
-    return Explanation(planned.problem, gpu, planned.variant, planned.plan, planned.reason, others, kernels, candidates)
+    named = getattr(request, "variant", None)
+    found = (planned.problem, gpu, planned.variant, planned.plan, planned.reason, others, kernels, candidates)
+    return Explanation(*found, pinned=named if named in pinned() else None)
 
 
 def plannable(operator: Operator[Any], request: Any, inputs: Inputs) -> tuple[Any, Inputs]:

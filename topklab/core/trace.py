@@ -38,7 +38,7 @@ StepT = TypeVar("StepT", bound=Step)
 @dataclass(frozen=True)
 class Trace:
     variant: str
-    source: Literal["gpu", "model"]
+    source: Literal["gpu", "model", "emulator", "interpreter"]
     problem: Problem
     plan: Any
     steps: tuple[Step, ...] = field(repr=False)

@@ -3,6 +3,7 @@
 import functools
 import importlib
 from pathlib import Path
+from typing import Protocol
 
 from topklab import kernels
 from topklab.kernels.sieve.variants import SIEVE
@@ -10,6 +11,16 @@ from topklab.kernels.variant import Variant
 
 DEFAULT = SIEVE
 _added: set[str] = set()
+# The versions of forks, by names such as mine@0123456789abcdef. They stay out of `registry()`, which is all that
+# dispatch and the autotuner choose from.
+_pinned: dict[str, Variant] = {}
+
+
+class Editable(Protocol):
+    """A variant whose source may change between two calls, as a fork's does."""
+
+    def pin(self) -> str:
+        """A name for `lookup` that stands for the source as it is now. Calls are cached under that name."""
 
 
 @functools.cache
@@ -22,9 +33,20 @@ def registry() -> dict[str, Variant]:
 
 
 def lookup(name: str) -> Variant:
+    if name in _pinned:
+        return _pinned[name]
     if name not in registry():
         raise ValueError(f"unknown variant {name!r}; the variants are {', '.join(registry())}")
     return registry()[name]
+
+
+def add_pinned(name: str, variant: Variant) -> None:
+    """Make a variant run for a call that gives this name, and for no other."""
+    _pinned.setdefault(name, variant)
+
+
+def pinned() -> dict[str, Variant]:
+    return _pinned
 
 
 def add(variant: Variant) -> None:

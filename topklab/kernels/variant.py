@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -36,6 +36,15 @@ class Refusal:
 
 
 @dataclass(frozen=True)
+class Emulation:
+    """How a variant runs its real source on CPU tensors, in the place of its model. Only forks do that."""
+
+    name: Literal["emulator", "interpreter"]
+    program: Callable[[Problem, Any], Program]
+    trace: Callable[[Problem, Any, Tensors], list[Step]]
+
+
+@dataclass(frozen=True)
 class Variant:
     """One top-k algorithm. All of its functions but `trace` and `model` are pure, and need no GPU."""
 
@@ -63,6 +72,7 @@ class Variant:
     # More plans for `topklab.autotune` to time beside the variant's own. Those that `validate` refuses are dropped.
     # To be stored, a plan's fields must be ints, bools, strings, None, or dataclasses of those.
     candidates: Callable[[Problem, Device], Iterable[Any]] = lambda problem, device: ()
+    emulation: Emulation | None = None
 
     def sources(self, problem: Problem, plan: Any, traced: bool) -> list[Source]:
         """The cubins that a plan launches. Triton's kernels are not among them."""

@@ -12,6 +12,7 @@ from types import ModuleType
 from topklab.core.errors import CompileError, MissingExtraError, require
 from topklab.runtime.cache import cache_dir
 from topklab.runtime.cubin import OLDEST_CUDA_MAJOR, Cubin, Files, installed_cuda_major
+from topklab.runtime.frozen import FrozenFiles
 
 _ROOT = Path(__file__).parents[2]
 _REGISTERS, _FRAME_BYTES = 0x2F, 0x11  # EIATTR_REGCOUNT, EIATTR_FRAME_SIZE
@@ -30,6 +31,7 @@ class CuteSource:
 
     module: str
     constants: tuple[tuple[str, int], ...]
+    frozen: FrozenFiles | None = None  # A fork's files, which take the place of the modules with their names.
 
     @classmethod
     def of(cls, module: str, **constants: int) -> "CuteSource":
@@ -41,7 +43,11 @@ class CuteSource:
 
     def read(self) -> Files:
         folder = _ROOT.joinpath(*self.module.split(".")).parent
-        return {path: path.read_text("utf-8") for path in sorted(folder.glob("*.py"))}
+        files = {path: path.read_text("utf-8") for path in sorted(folder.glob("*.py"))}
+        if self.frozen is None:
+            return files
+        by_name = {path.name: (path, text) for path, text in (*files.items(), *self.frozen.texts)}
+        return dict(by_name[name] for name in sorted(by_name))
 
     def fingerprint(self, files: Files) -> str:
         return repr((self.module, self.constants)) + "".join(files.values())
@@ -54,20 +60,22 @@ class CuteSource:
         try:
             cute = require("cutlass.cute", "cute")
         except MissingExtraError as error:
+            remedy = "`topklab.warmup` with this fork" if self.frozen else f"`topklab compile --arch {arch}`"
             raise MissingExtraError(
                 f"{self.label} for {arch} is not in the kernel cache {cache_dir()}. "
-                f"Run `topklab compile --arch {arch}` on a machine with the CuTe DSL, and copy its cache here. "
+                f"Run {remedy} on a machine with the CuTe DSL, and copy its cache here. "
                 f"Or compile on this one: {error}"
             ) from error
-        arguments = self._imported(files).compile_arguments(**dict(self.constants))
         with tempfile.TemporaryDirectory() as folder:
             try:
+                arguments = self._imported(files).compile_arguments(**dict(self.constants))
                 built = cute.compile(
                     *arguments, options=f"--gpu-arch {arch} --keep-cubin --dump-dir {shlex.quote(folder)}"
                 )
             except Exception as error:
+                cause = self.frozen.located(error) if self.frozen else error
                 raise CompileError(
-                    f"{self.label} {dict(self.constants)} did not compile for {arch}: {error}"
+                    f"{self.label} {dict(self.constants)} did not compile for {arch}: {cause}"
                 ) from error
             (name,) = built.kernel_info
             code = bytes(built.__cubin__)
@@ -77,6 +85,8 @@ class CuteSource:
 
     def _imported(self, files: Files) -> ModuleType:
         """The module as `files` has it. One that was imported before an edit would compile the old text."""
+        if self.frozen:
+            return self.frozen.module(self.module)
         package = self.module.rpartition(".")[0]
         if _imported_files.get(package) != files:
             for name in [name for name in sys.modules if name.startswith(f"{package}.")]:

@@ -1,12 +1,15 @@
 """CUDA C++ to cubin, through NVRTC."""
 
+import os
 import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from topklab.core.errors import CompileError
 from topklab.runtime.cubin import Cubin, Files, installed_cuda_major
+from topklab.runtime.frozen import FrozenFiles
 
 INCLUDE_DIR = Path(__file__).parents[1] / "kernels" / "include"
 
@@ -21,6 +24,7 @@ class CudaSource:
     path: Path
     label: str  # the kernel's name
     macros: tuple[tuple[str, str], ...]
+    frozen: FrozenFiles | None = None  # A fork's files, which take the place of the disk.
 
     @classmethod
     def of(cls, path: Path, name: str, **macros: int | str) -> "CudaSource":
@@ -29,14 +33,11 @@ class CudaSource:
 
     def read(self) -> Files:
         """The .cu file, then every header that it includes by name, directly or through another."""
-        files: Files = {}
-        pending = [self.path.resolve()]
-        while pending:
-            path = pending.pop()
-            if path not in files:
-                files[path] = path.read_text("utf-8-sig")
-                pending += filter(None, (self._find(name, path) for name in _INCLUDE.findall(files[path])))
-        return files
+        if self.frozen is None:
+            return with_headers([self.path.resolve()], lambda path: path.read_text("utf-8-sig"), self._find)
+        if self.path not in self.frozen.files:
+            raise FileNotFoundError(f"the fork has lost its file {self.path}")
+        return with_headers([self.path], self.frozen.files.__getitem__, self._find)
 
     def fingerprint(self, files: Files | None = None) -> str:
         return repr((self.label, self.macros)) + "\0".join((files or self.read()).values())
@@ -53,7 +54,7 @@ class CudaSource:
             *(f"--include-path={folder}" for folder in self._include_folders()),
             *(f"--define-macro={macro}={value}" for macro, value in self.macros),
         ]
-        texts = {path: self._with_full_paths(text, path) for path, text in (files or self.read()).items()}
+        texts = {path: self.with_includes_at(text, path) for path, text in (files or self.read()).items()}
         code, log = _compile(texts, options)
         if code is None:
             raise CompileError(f"{self.label} {dict(self.macros)} did not compile for {arch}: {log}")
@@ -61,21 +62,43 @@ class CudaSource:
         spill_bytes, registers = map(int, report.groups()) if report else (None, None)
         return Cubin(self.label, code, registers=registers, spill_bytes=spill_bytes)
 
+    def with_includes_at(self, text: str, path: Path, copies: Mapping[Path, Path] | None = None) -> str:
+        """The text of one of the files, with each header included by its full path, or by that of its copy.
+
+        NVRTC takes a header from memory, and not from the disk, only if it is included by the name given to it.
+        """
+
+        def full(include: re.Match[str]) -> str:
+            header = self._find(include[1], path)
+            return f'#include "{copies[header] if copies else header}"' if header else include[0]
+
+        return _INCLUDE.sub(full, text)
+
     def _include_folders(self) -> tuple[Path, ...]:
         return self.path.parent, INCLUDE_DIR
 
     def _find(self, name: str, including_file: Path) -> Path | None:
-        places = (folder / name for folder in (including_file.parent, *self._include_folders()))
-        return next((place.resolve() for place in places if place.is_file()), None)
+        places = header_places(name, including_file, self.path.parent)
+        if self.frozen is None:
+            return next((place.resolve() for place in places if place.is_file()), None)
+        return next((place for place in places if place in self.frozen.files), None)
 
-    def _with_full_paths(self, text: str, path: Path) -> str:
-        """NVRTC takes a header from memory, and not from the disk, only if it is included by the name given to it."""
 
-        def full(include: re.Match[str]) -> str:
-            header = self._find(include[1], path)
-            return f'#include "{header}"' if header else include[0]
+def header_places(name: str, including_file: Path, kernel_folder: Path) -> Iterable[Path]:
+    """Where an included name is looked for, in order."""
+    return (Path(os.path.normpath(folder / name)) for folder in (including_file.parent, kernel_folder, INCLUDE_DIR))
 
-        return _INCLUDE.sub(full, text)
+
+def with_headers(paths: Iterable[Path], read: Callable[[Path], str], find: Callable[[str, Path], Path | None]) -> Files:
+    """These files and all that they include. `find` takes an included name and the file that includes it."""
+    files: Files = {}
+    pending = list(paths)
+    while pending:
+        path = pending.pop()
+        if path not in files:
+            files[path] = read(path)
+            pending += filter(None, (find(name, path) for name in _INCLUDE.findall(files[path])))
+    return files
 
 
 def version() -> str:

@@ -3,7 +3,9 @@
 A `Program` is plain data, so it can be made, inspected and compiled without a GPU. `load` turns it into a runner.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
@@ -37,10 +39,13 @@ class Kernel(NamedTuple):
         return (self.source,)
 
     def load(self) -> Runner:
-        """The parameters are packed once. A call only writes its addresses into them."""
         from topklab.runtime import driver  # This keeps `import topklab` to torch alone.
 
-        start = driver.bind(self.source, self.grid, self.threads, self.shared_bytes, self.cluster, self.early)
+        return self.load_with(driver.bind)
+
+    def load_with(self, bind: Callable[..., Callable[[int], None]]) -> Runner:
+        """`bind` is the driver's or the emulator's. Parameters are packed once, and a call only writes addresses."""
+        start = bind(self.source, self.grid, self.threads, self.shared_bytes, self.cluster, self.early)
         buffer = ParameterBuffer(signature_of(self.parameters))
         contents = [value.content for parameter in self.parameters for value in values_in(parameter)]
         buffer.pack(*(0 if isinstance(content, Address) else content for content in contents))
@@ -104,7 +109,20 @@ class Program(NamedTuple):
 
     def run(self, *tensors: torch.Tensor | None) -> Any:
         """Load and run it once, as a trace does."""
-        return self.load()(tensors, addresses_of(tensors))
+        return _REWRITE.get()(self).load()(tensors, addresses_of(tensors))
+
+
+_REWRITE: ContextVar[Callable[[Program], Program]] = ContextVar("rewrite", default=lambda program: program)
+
+
+@contextmanager
+def rewriting(rewrite: Callable[[Program], Program]) -> Iterator[None]:
+    """Inside, `program.run` runs `rewrite(program)`. That is how a variant's tracer comes to run a fork's source."""
+    token = _REWRITE.set(rewrite)
+    try:
+        yield
+    finally:
+        _REWRITE.reset(token)
 
 
 def addresses_of(tensors: Sequence[torch.Tensor | None]) -> list[int]:

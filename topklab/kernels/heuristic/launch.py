@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from topklab.core.errors import require
 from topklab.core.integers import ceil_div
 from topklab.core.keys import bits_of, worst_value
 from topklab.core.problem import VECTOR_BYTES, Problem
@@ -16,6 +15,7 @@ from topklab.kernels.heuristic.rules import MAX_SPLITS
 from topklab.kernels.layout import Tensors
 from topklab.kernels.tile_entries import entry_bits
 from topklab.runtime.program import Program, PythonStage
+from topklab.runtime.triton import TritonLaunch
 
 # The candidates that one program of merge_parts places. It searches up to 64 parts for each, which makes two searches
 # for each of its 128 threads.
@@ -37,8 +37,9 @@ def program(problem: Problem, plan: TilePlan, traced: bool) -> Program:
     is_split = grid.r > 1
     entry_word = torch.int32 if bits == 32 else torch.int64
 
-    def launch(x: torch.Tensor, lengths: Any, values: torch.Tensor, indices: torch.Tensor, *buffers: Any) -> None:
-        kernels = require("topklab.kernels.heuristic.kernels", "triton")
+    def launch(
+        kernels: Any, x: torch.Tensor, lengths: Any, values: torch.Tensor, indices: torch.Tensor, *buffers: Any
+    ) -> None:
         running, origins = buffers[:2] if traced else (None, None)
         partials = buffers[-1].view(entry_word) if is_split else None
         memory = (x, bits_of(values), indices, partials)
@@ -47,7 +48,8 @@ def program(problem: Problem, plan: TilePlan, traced: bool) -> Program:
             kernels.merge_parts[merge_grid](*memory, origins, *layout, _MERGED_SLOTS, MAX_SPLITS, bits)
 
     partials_bytes = problem.rows * grid.r * problem.k * bits // 8
-    return Program([PythonStage(launch)], partials_bytes if is_split else 0)
+    stage = PythonStage(TritonLaunch("topklab.kernels.heuristic.kernels", launch))
+    return Program([stage], partials_bytes if is_split else 0)
 
 
 def trace(problem: Problem, plan: TilePlan, tensors: Tensors) -> list[Step]:

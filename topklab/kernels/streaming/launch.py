@@ -1,8 +1,9 @@
 """Launching the streaming kernel. Triton loads on first use."""
 
+from typing import Any
+
 import torch
 
-from topklab.core.errors import require
 from topklab.core.integers import ceil_div
 from topklab.core.keys import bits_of, dtype_name, worst_value
 from topklab.core.problem import VECTOR_BYTES, Problem
@@ -12,6 +13,7 @@ from topklab.kernels.streaming import records
 from topklab.kernels.streaming.plan import StreamingPlan
 from topklab.kernels.tile_entries import entry_bits
 from topklab.runtime.program import Program, PythonStage, addresses_of
+from topklab.runtime.triton import TritonLaunch
 
 
 def program(problem: Problem, plan: StreamingPlan, traced: bool) -> Program:
@@ -30,14 +32,13 @@ def program(problem: Problem, plan: StreamingPlan, traced: bool) -> Program:
     }
     grid = (ceil_div(problem.rows, plan.rows),)
 
-    def launch(*tensors: torch.Tensor | None) -> None:
-        kernel = require("topklab.kernels.streaming.kernel", "triton")
+    def launch(kernel: Any, *tensors: torch.Tensor | None) -> None:
         x, lengths, values, indices, *_ = addresses_of(tensors)
         log = tensors[-1] if traced else None
         dtype = getattr(kernel.tl, dtype_name(problem.dtype))
         kernel.streaming_topk[grid](x, values, indices, lengths, *scalars, log, DTYPE=dtype, **constants)
 
-    return Program([PythonStage(launch)])
+    return Program([PythonStage(TritonLaunch("topklab.kernels.streaming.kernel", launch))])
 
 
 def trace(problem: Problem, plan: StreamingPlan, tensors: Tensors) -> list[Step]:

@@ -122,7 +122,7 @@ def _no_waiting_in_a_graph(x: torch.Tensor) -> Iterator[None]:
 def line_up(variants: Iterable[str], peers: Iterable[str]) -> list[Contestant]:
     """The engine, these variants, these peers and the floor."""
     named = [
-        Contestant(name, "variant", functools.partial(_ours, name), lookup(name).promises.whole_contract)
+        Contestant(lookup(name).name, "variant", functools.partial(_ours, name), lookup(name).promises.whole_contract)
         for name in variants
     ]
     return [ENGINE, *named, *(PEERS[name] for name in peers), FLOOR]

@@ -1,14 +1,16 @@
 """topklab.bench: time one case, cold, warm and eagerly."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from topklab.calls import arguments, arrays
+from topklab.calls.explain import as_variant_and_plan
 from topklab.core.errors import require
 from topklab.core.keys import dtype_name
+from topklab.dispatch.registry import Editable, lookup, pinned
 from topklab.lab.bench import measure, timing
 from topklab.lab.bench.contestants import PEERS, Contestant, line_up, own
 from topklab.lab.bench.distributions import fill
@@ -36,7 +38,7 @@ def bench(
     sorted: bool = True,
     *,
     fn: TopK | Mapping[str, TopK] | None = None,
-    variants: Names = (),
+    variants: str | Editable | Iterable[str | Editable] = (),
     peers: Names = (),
     timings: Names = TIMINGS,
     dtype: torch.dtype | None = None,
@@ -54,7 +56,7 @@ def bench(
         x_or_shape: a tensor or array, of which contiguous copies are timed; or a shape, such as (64, 151936).
         dim: the first or the last dimension. The others are folded into rows.
         fn: your own `fn(x, k)`, as for `topklab.check`, or several by name. It may break ties as it likes.
-        variants, peers: more contestants, by name or `all`.
+        variants, peers: more contestants, by name or `all`. A variant may also be a `topklab.fork`.
         timings: `cold` is device time with a flushed L2 and `warm` with the input in it, both from CUDA-graph replays.
             `eager` is the wall time of plain calls one after another, host work included.
         dtype, distribution, seed: which values are made for a shape. By default they are normal and float32.
@@ -69,14 +71,15 @@ def bench(
     if not given.is_meta and (dtype or distribution):
         raise ValueError("dtype and distribution are for a shape; a tensor brings its own")
     workload = _workload(given.to(dtype or given.dtype), k, dim, largest, sorted)
-    settings = Settings.over([workload], distribution or "normal", variants, peers, seed)
+    names, forks = _names_and_forks(variants)
+    settings = Settings.over([workload], distribution or "normal", names, peers, seed)
     if len(settings.distributions) != 1:
         raise ValueError(f"bench takes one distribution, not {distribution!r}; `topklab measure` takes several")
     values = settings.distributions[0] if given.is_meta else "own"
     if given.is_meta and not workload.dtype.is_floating_point:
         raise ValueError(f"the distributions are of floats; pass a tensor to time {dtype_name(workload.dtype)}")
     kinds = known("timing", words(timings) or ["all"], TIMINGS)
-    contestants = _with_own(line_up(settings.variants, settings.peers), fn)
+    contestants = _with_own(line_up((*settings.variants, *forks), settings.peers), fn)
     measure.refuse_override(where)
     on_gpu = where.type == "cuda"
     if not on_gpu:
@@ -148,6 +151,17 @@ def _timer_maker(kind: str, inputs: list[torch.Tensor]) -> Callable[[Call], timi
     if kind == "cold":
         return functools.partial(timing.Replay, inputs=inputs, flush=timing.flush_buffer())
     return functools.partial(timing.WarmReplay if kind == "warm" else timing.Eager, x=inputs[-1])
+
+
+def _names_and_forks(variants: Any) -> tuple[list[str], list[str]]:
+    """The forks are pinned here, so that reading their files is no part of an eager time."""
+    listed = variants if isinstance(variants, Iterable) and not isinstance(variants, str) else [variants]
+    names = words([str(as_variant_and_plan(variant, None)[0]) for variant in listed])
+    forks = [name for name in dict.fromkeys(names) if name in pinned()]
+    shown = [lookup(name).name for name in forks]
+    if clashes := [name for name in shown if shown.count(name) > 1 or name in (*names, *PEERS)]:
+        raise ValueError(f"two contestants are named {clashes[0]!r}; give each fork a name of its own")
+    return [name for name in names if name not in forks], forks
 
 
 def _device(device: torch.device | str | None) -> torch.device:

@@ -12,6 +12,7 @@ from topklab.calls import arrays
 from topklab.core import trace as records
 from topklab.core.errors import require
 from topklab.core.outline import Outline, outline_of
+from topklab.dispatch.registry import Editable
 from topklab.lab.trace import files
 from topklab.ops.topk import inspection
 
@@ -22,7 +23,8 @@ class Trace(records.Trace):
 
     Attributes:
         variant, problem, plan: What ran.
-        source: "gpu" if the kernels recorded the steps, and "model" if the variant's CPU model did.
+        source: "gpu" if the kernels recorded the steps, and "model" if the variant's CPU model did. A fork's kernels
+            record them on the CPU too, in the "emulator" or in Triton's "interpreter".
         steps: The `Step` records, in order.
         values, indices: The call's results.
     """
@@ -75,7 +77,7 @@ def trace(
     largest: bool = True,
     sorted: bool = True,
     *,
-    variant: str | None = None,
+    variant: str | Editable | None = None,
     plan: Any = None,
     lengths: Any = None,
     index_dtype: Any = torch.int64,

@@ -8,6 +8,7 @@ from topklab.calls import arguments, arrays
 from topklab.calls.entry_point import Arguments, entry_point
 from topklab.calls.explain import as_variant_and_plan
 from topklab.calls.operator import Outputs
+from topklab.dispatch.registry import Editable
 from topklab.ops.topk.operator import TOPK, TopKRequest
 
 _TopKResult = torch.return_types.topk
@@ -26,7 +27,7 @@ def topk(
     sorted: bool = True,
     *,
     out: tuple[Any, Any] | None = None,
-    variant: str | None = None,
+    variant: str | Editable | None = None,
     plan: Any = None,
     lengths: Any = None,
     index_dtype: Any = torch.int64,
@@ -42,7 +43,8 @@ def topk(
         largest: If False, the smallest entries win.
         sorted: If False, the same winners come in any order.
         out: A (values, indices) pair to write into. Tensors are resized if need be.
-        variant: A name from `topklab.variants()`. On a CPU tensor, that variant's model runs.
+        variant: A name from `topklab.variants()`. On a CPU tensor, that variant's model runs. It may also be a
+            `topklab.fork`, whose real source runs there.
         plan: What `topklab.explain` returned, or its plan, edited or not. For eager calls only.
         lengths: One integer for each row, on x's device. Only that many elements of the row count. Slots that a
             short row cannot fill come last, with index -1 and the worst value of the dtype.

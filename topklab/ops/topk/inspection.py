@@ -14,6 +14,7 @@ from topklab.core.errors import UnsupportedError
 from topklab.core.problem import Problem, describe
 from topklab.core.trace import Step, Trace
 from topklab.dispatch.choice import choose
+from topklab.dispatch.registry import Editable
 from topklab.kernels.layout import Tensors
 from topklab.kernels.models import model_program
 from topklab.ops.topk.function import topk
@@ -30,7 +31,7 @@ def explain(
     largest: bool = True,
     sorted: bool = True,
     *,
-    variant: str | None = None,
+    variant: str | Editable | None = None,
     plan: Any = None,
     lengths: Any = None,
     index_dtype: Any = torch.int64,
@@ -56,7 +57,7 @@ def warmup(
     largest: bool = True,
     sorted: bool = True,
     *,
-    variant: str | None = None,
+    variant: str | Editable | None = None,
     lengths: Any = None,
     index_dtype: Any = torch.int64,
     device: Device | torch.device | str | int | None = None,
@@ -104,9 +105,15 @@ def run_traced(request: TopKRequest, inputs: Inputs, problem: Problem) -> Trace:
     values, indices = (x.new_empty(output.shape, dtype=output.dtype) for output in TOPK.outputs(request, inputs))
     tensors = Tensors(x if describe(x, request.k, request.dim) else x.contiguous(), lengths, values, indices)
     steps: list[Step] = []
+    source: Any
     if x.is_cuda:
+        source = "gpu"
         with torch.cuda.device(x.device):
             steps = variant.trace(problem, plan, tensors)
+    elif variant.emulation:
+        source = variant.emulation.name
+        steps = variant.emulation.trace(problem, plan, tensors)
     else:
+        source = "model"
         model_program(variant, problem, plan, steps).run(*tensors)
-    return Trace(variant.name, "gpu" if x.is_cuda else "model", problem, plan, tuple(steps), values, indices)
+    return Trace(variant.name, source, problem, plan, tuple(steps), values, indices)

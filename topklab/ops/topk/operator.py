@@ -62,7 +62,9 @@ class TopK(Operator[TopKRequest]):
         problem, pieces = problem_and_pieces(x, k, dim, **problem_options(request, inputs[1]))
         variant, plan, reason = choice.choose(problem, device, request.variant, request.plan)
         program = variant.program(problem, plan, False)
-        return Planned(problem, variant.name, plan, reason, program, model_program(variant, problem, plan), pieces)
+        emulation = variant.emulation
+        on_cpu = emulation.program(problem, plan) if emulation else model_program(variant, problem, plan)
+        return Planned(problem, variant.name, plan, reason, program, on_cpu, pieces)
 
     def twin(self, request: TopKRequest, inputs: Inputs) -> Outputs:
         x, lengths = self.readable(request, inputs)
