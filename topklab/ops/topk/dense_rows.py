@@ -3,7 +3,7 @@
 torch.topk finds the right values, but breaks ties as it likes. It runs on the raw values, and two things are repaired
 afterwards, only where they occur:
 
-- The *cut* is a row's k-th value. If more elements equal it than there are places left, the first of them must win.
+- If more elements equal a row's k-th value, its *threshold*, than there are places left, the first of them must win.
 - Winners of equal value must stand in the order of their indices.
 
 A row that is long against k is first narrowed to the k groups of neighbours that can hold a winner.
@@ -20,11 +20,15 @@ Top = tuple[torch.Tensor, torch.Tensor]  # values and indices, both [rows, k]
 # Up to this many elements, one stable sort costs less than the operators that look for ties.
 _MAX_ELEMENTS_TO_SORT = 512
 # Narrowing takes about 40 operators, whose fixed cost a smaller batch would not repay.
-_MIN_ELEMENTS_TO_NARROW = 1 << 16
+_MIN_ELEMENTS_TO_NARROW = 1 << 17
 # Narrowing pays when it leaves at most one part in this many of a row.
 _MIN_NARROWING = 8
 # By element size: torch's amax uses no vector instructions on a shorter group, and is then 3 to 8 times as slow.
 _MIN_GROUP = {1: 128, 2: 64, 4: 32, 8: 32}
+# torch.topk selects with a heap while n is at least this many times k, and otherwise by partitioning.
+_HEAP_SELECT_RATIO = 64
+# For a smaller k, one more winner is a large share of the work.
+_MIN_K_FOR_ONE_MORE = 4
 # Ordering one tied winner takes about 48 bytes. Once they are more than one part in this many of the batch, a stable
 # sort of the whole batch needs less memory.
 _MAX_TIED_SHARE = 3
@@ -83,17 +87,25 @@ def _by_narrowing(rows: torch.Tensor, k: int, largest: bool, sorted: bool) -> To
 
 
 def _by_repairing(rows: torch.Tensor, k: int, largest: bool, sorted: bool) -> Top | None:
-    """torch.topk with its ties repaired, or None if so many winners tie that it is better to sort.
-
-    Asking torch for k + 1 would show a tie at the cut without another pass. But torch changes its algorithm where
-    k * 64 exceeds n, and one step across that line can take four times as long.
-    """
-    values, indices = rows.topk(k, 1, largest, sorted)
+    """torch.topk with its ties repaired, or None if so many winners tie that it is better to sort."""
+    n = rows.shape[1]
+    may_tie_at_threshold = k < n
+    if sorted and may_tie_at_threshold and _one_more_is_cheap(n, k):
+        # With the best loser at hand, one comparison of neighbours shows every tie, and the row is not read again.
+        ranked, places = rows.topk(k + 1, 1, largest)
+        values, indices = ranked.narrow_copy(1, 0, k), places.narrow_copy(1, 0, k)
+        beats_next = values > ranked[:, 1:] if largest else values < ranked[:, 1:]
+        if beats_next.all():
+            return values, indices
+        may_tie_at_threshold = not beats_next[:, -1].all()
+        del ranked, places, beats_next  # For a large k they would raise the peak of memory during the repair.
+    else:
+        values, indices = rows.topk(k, 1, largest, sorted)
     has_nan = _has_nan(values)
     repaired_slots = None
-    if k < rows.shape[1]:
-        cut = values[:, -1:] if sorted else _worst(values, largest, has_nan)
-        repaired_slots = _repair_cut(rows, values, indices, cut, has_nan)
+    if may_tie_at_threshold:
+        threshold = values[:, -1:] if sorted else _worst(values, largest, has_nan)
+        repaired_slots = _repair_threshold(rows, values, indices, threshold, has_nan)
     changed = repaired_slots is not None
 
     if sorted and k > 1:
@@ -111,6 +123,12 @@ def _by_repairing(rows: torch.Tensor, k: int, largest: bool, sorted: bool) -> To
     return values, indices
 
 
+def _one_more_is_cheap(n: int, k: int) -> bool:
+    """Whether asking torch.topk for k + 1 costs less than reading the row again. Its other algorithm can take 4x."""
+    changes_algorithm = k * _HEAP_SELECT_RATIO <= n < (k + 1) * _HEAP_SELECT_RATIO
+    return k >= _MIN_K_FOR_ONE_MORE and not changes_algorithm
+
+
 def _worst(values: torch.Tensor, largest: bool, has_nan: bool) -> torch.Tensor:
     """The value that ranks last in each row of unsorted winners."""
     if not largest:
@@ -119,39 +137,39 @@ def _worst(values: torch.Tensor, largest: bool, has_nan: bool) -> torch.Tensor:
     return values.topk(1, 1, largest=False).values if has_nan else values.amin(1, True)
 
 
-def _repair_cut(
-    rows: torch.Tensor, values: torch.Tensor, indices: torch.Tensor, cut: torch.Tensor, has_nan: bool
+def _repair_threshold(
+    rows: torch.Tensor, values: torch.Tensor, indices: torch.Tensor, threshold: torch.Tensor, has_nan: bool
 ) -> torch.Tensor | None:
     """If a row's k-th value occurs more than once, point the winners with that value at its first occurrences.
 
     Changes `indices`, and returns a mask of the slots that it wrote, or None if no row needed it.
     """
     n, k = rows.shape[1], values.shape[1]
-    at_cut = _ones_where_equal(rows, cut, has_nan and _has_nan(cut))
-    repeats = at_cut.sum(1) > 1  # a sum of floats may be rounded, but never down to 1
+    at_threshold = _ones_where_equal(rows, threshold, has_nan and _has_nan(threshold))
+    repeats = at_threshold.sum(1) > 1  # a sum of floats may be rounded, but never down to 1
     tied_rows = int(repeats.count_nonzero())
     if tied_rows == 0:
         return None
 
-    slots = wanted = _equal(values, cut, has_nan)
+    slots = wanted = _equal(values, threshold, has_nan)
     if 2 * tied_rows <= rows.shape[0]:  # for more, picking the rows out costs more than repairing all of them
         picked = repeats.nonzero().view(-1)
-        at_cut, wanted = at_cut.index_select(0, picked), slots.index_select(0, picked)
+        at_threshold, wanted = at_threshold.index_select(0, picked), slots.index_select(0, picked)
         slots &= repeats[:, None]
 
     counter = torch.int32 if n < 2**31 else torch.int64
     if k * n.bit_length() <= n:
         # There are few slots, so a binary search for each is cheaper than another pass over the row.
-        seen = at_cut.to(counter).cumsum_(1)
+        seen = at_threshold.to(counter).cumsum_(1)
         positions = torch.searchsorted(seen, wanted.cumsum(1, dtype=counter))
         if wanted is slots:
             torch.where(slots, positions, indices, out=indices)
             return slots
         positions = positions[wanted]
     else:
-        at_cut = at_cut.bool()
-        at_cut &= at_cut.to(counter).cumsum_(1).le_(wanted.sum(1, True, dtype=counter)).bool()
-        positions = at_cut.nonzero()[:, 1]
+        at_threshold = at_threshold.bool()
+        at_threshold &= at_threshold.to(counter).cumsum_(1).le_(wanted.sum(1, True, dtype=counter)).bool()
+        positions = at_threshold.nonzero()[:, 1]
     indices.masked_scatter_(slots, positions)
     return slots
 
