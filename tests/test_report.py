@@ -53,7 +53,7 @@ def test_conclusions_follow_from_the_samples(run):
     ]
     assert speed.times().rows[1] == ["2x50257,k=5", "10.0 / 10.0", "160 / 160", "5.0 / 5.0"]
     verdict = repr(speed.verdict())
-    assert "over torch.topk is 8.00x sorted" in verdict and "A peer is faster in 2 of 10 cases" in verdict
+    assert "8.00x as fast as torch.topk" in verdict and "a peer is faster in 2 of 10 cases" in verdict
     assert speed.losses().rows[0] == ["4x30,k=5", "equal", "sorted", "80.0", "torch", "40.0", "2.00x", "yes"]
     assert "The worst is 8.00x" in repr(speed.sensitivity())
     assert "1.00x its time on normal data" in repr(speed.logits())
@@ -73,7 +73,7 @@ def test_a_case_that_only_torch_takes_does_not_raise_the_lead_over_the_best_peer
     rival = run.samples.query("contestant == 'torch' and rows == 4").assign(contestant="rival", microseconds=20.0)
     speed = Speed(Run(pd.concat([run.samples, rival]), run.manifest))
     assert speed.by_regime().rows[-1][2:5] == ["8.00x", "2.00x", "2.00x"]
-    assert "2.00x sorted and 2.00x unsorted on your own workloads" in repr(speed.verdict())
+    assert "2.00x (sorted) and 2.00x (unsorted) as fast as the best of 2" in repr(speed.verdict())
 
 
 @pytest.mark.parametrize("wrong", [["topklab"], ["torch"], ["topklab", "torch", "floor"]])

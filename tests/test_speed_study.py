@@ -36,14 +36,14 @@ def test_the_standard_workloads_are_two_sets_that_share_no_shape():
 
 
 def test_the_verdict_keeps_the_sets_apart_and_names_its_baseline():
-    answer, baseline, *_ = study(**OURS, raft={CORE: 30, WIDE: 20}).verdict().paragraphs
-    assert (
-        "3.00x sorted and 3.00x unsorted on the core workloads, and 0.50x sorted and 0.50x unsorted on the wide"
-        in answer
+    answer, grounds, _ = study(**OURS, raft={CORE: 30, WIDE: 20}).verdict().paragraphs
+    assert answer == (
+        "On the H100, with normal data, topklab.topk is 3.00x (sorted) and 3.00x (unsorted) as fast as the best of 2 "
+        "exact peers on the core workloads, and 0.50x (sorted) and 0.50x (unsorted) on the wide workloads. Over 1 "
+        "distribution of values, a peer is faster in 2 of 4 cases, by up to 2.00x."
     )
-    assert answer.endswith("A peer is faster in 2 of 4 cases on 1 distribution, by up to 2.00x.")
-    assert "(torch 2.11's aten) is 12.0x on the core workloads and 5.00x on the wide" in baseline
-    assert "once is 1.25x on the core workloads and 4.00x on the wide" in baseline
+    assert "12.0x as fast as torch.topk (torch 2.11's aten) on the core workloads, and 5.00x on the wide" in grounds
+    assert "1.25x the time of reading the input once on the core workloads, and 4.00x on the wide" in grounds
 
 
 def test_an_inexact_peer_is_shown_and_is_never_the_best():
@@ -59,7 +59,7 @@ def test_pytorchs_kernels_count_only_inside_their_gate():
     others = {name: times | {few_rows: 1} for name, times in OURS.items()}
     gate = study(**others, torch_radix={CORE: 40, few_rows: 9}, torch_radix_deterministic={CORE: 60}).gate
     assert gate.table().rows == [[CORE, "torch_radix", "40.0", "120", "10.0", "3.00x", "4.00x"]]
-    assert "3.00x the speed of aten, and topklab.topk runs at 4.00x their speed" in repr(gate.in_words())
+    assert "3.00x as fast as aten, and topklab.topk is 4.00x as fast as they are" in repr(gate.in_words())
     assert repr(study(**OURS).gate.in_words()) == ""
 
 

@@ -7,3 +7,7 @@ from topklab.lab.studies.shapes import Shapes
 
 def verdict(gpu: str) -> Prose:
     return Shapes(sources.obtain("shapes", gpu).run).verdict()
+
+
+def headline(gpu: str) -> Prose:
+    return Shapes(sources.obtain("shapes", gpu).run).headline()

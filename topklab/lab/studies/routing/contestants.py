@@ -52,12 +52,12 @@ class LayerJudge(Judge):
 def ours(layer: Layer, bias: torch.Tensor | None, **more: Any) -> Contestant:
     """`topklab.route`, with any more options."""
     router = layer.router
-    options = {"scores": router.scores, "bias": bias, "renormalize": router.renormalize, "scale": layer.scale} | more
+    options: dict[str, Any] = {"scores": router.scores, "bias": bias, "renormalize": router.renormalize, **more}
     if router.groups > 1:
         options |= {"groups": router.groups, "top_groups": router.top_groups}
 
     def call(x: torch.Tensor) -> Result:
-        weights, experts, *_ = route(x, router.k, **options)
+        weights, experts, *_ = route(x, router.k, scale=layer.scale, **options)
         return weights, experts
 
     return Contestant("topklab", "engine", lambda *_: (call, "topklab.route"))
@@ -94,7 +94,7 @@ def backward_kernel(layer: Layer, bias: torch.Tensor | None) -> Contestant:
 
     def prepare(w: Workload, sorted: bool, x: torch.Tensor) -> tuple[Call, str]:
         forward, _ = ours(layer, bias).prepare(w, sorted, x)
-        weights, experts = forward(x) or ()
+        weights, experts = forward(x) or (None, None)
 
         def call(x: torch.Tensor) -> None:
             backward(layer.router, Batch(x)).run(weights, experts, x, None, None, None, torch.empty_like(x))

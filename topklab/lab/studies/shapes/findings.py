@@ -37,6 +37,13 @@ class Shapes:
         )
         return Prose(" ".join(filter(None, (checked, self._against_torch(), self._growth()))))
 
+    def headline(self) -> Prose:
+        """One sentence on the random shapes, or nothing if none ran."""
+        if self.drawn.empty:
+            return Prose()
+        behind = (self.drawn.over_torch < 1).sum()
+        return Prose(f"Of {len(self.drawn)} random shapes, it is slower than torch.topk on {behind or 'none'}.")
+
     def _against_torch(self) -> str:
         if self.drawn.empty:
             return ""

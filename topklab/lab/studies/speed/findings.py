@@ -5,12 +5,12 @@ import pandas as pd
 from topklab.lab.bench.results import against, contested, duels_of, entries_of
 from topklab.lab.bench.runs import NOT_RUN, Run
 from topklab.lab.display import Prose, Table, Verdict, listed
+from topklab.lab.studies.speed import verdict as sentences
 from topklab.lab.studies.speed.gate import Gate
 from topklab.lab.studies.speed.words import case_of, count, mean_factor, time_of
 from topklab.lab.studies.wording import NOISE, short_name
 
 _ORDERS = ("sorted", "unsorted")
-_TORCH_KERNELS = {"aten": "aten", "cutedsl": "CuTe DSL override"}
 
 
 class Speed:
@@ -43,27 +43,22 @@ class Speed:
         return pd.concat(parts) if parts else self.duels[:0]
 
     def verdict(self) -> Verdict:
-        if not self._sets():
-            return Verdict(
-                f"This run has no case on {self.usual} data in which the engine and a peer were both right.",
-                self._checked(),
-            )
+        sets = self._sets()
+        checked = f"{sentences.checked(self.entries, self.faults)} {sentences.absent(self.entries)}".strip()
+        if not sets:
+            answer = f"This run has no case on {self.usual} data in which the engine and a peer were both right."
+            return Verdict(answer, checked)
+        gpu = short_name(self._manifest["gpu"]["name"])
         return Verdict(
-            f"{self._leads()} {self._losses_in_brief()}",
-            self._against_torch_and_floor(),
+            f"{sentences.leads(sets, self.timed, gpu)} {sentences.losses(self.duels)}",
+            f"{sentences.against_torch(sets, self._baseline())} {sentences.against_floor(sets)}".strip(),
             str(self.gate.in_words()),
-            f"{self._checked()} {self._absent()}",
+            checked,
         )
 
     def headline(self) -> Prose:
-        """The verdict's figures as one paragraph."""
-        if not self._sets():
-            return Prose()
-        sentences = (self._leads(), self._losses_in_brief(), self._against_torch_and_floor(), self.gate.in_words())
-        return Prose(" ".join(map(str, sentences)).strip())
-
-    def by_set(self) -> Table:
-        return _summary(f"set ({self.usual} data)", self._sets())
+        """The verdict without its last paragraph, which counts the checks."""
+        return Prose(*self.verdict().paragraphs[:-1]) if self._sets() else Prose()
 
     def by_regime(self) -> Table:
         groups = []
@@ -224,69 +219,12 @@ class Speed:
             return f"ours: {listed(ran)}"
         return listed(ran)
 
-    def _sets(self) -> list[tuple[str, pd.DataFrame]]:
+    def _sets(self) -> sentences.Sets:
         """The duels on the usual distribution, by set of workloads."""
         return [*self.duels[self.duels.distribution == self.usual].groupby("set", sort=False)]
 
     def _baseline(self) -> str:
-        """Such as `torch 2.11's aten`."""
-        version = ".".join(self._manifest["versions"]["torch"].split(".")[:2])
-        kernels = self.timed.implementation[self.timed.contestant == "torch"]
-        return f"torch {version}'s {listed(_TORCH_KERNELS.get(kernel, kernel) for kernel in kernels)}"
-
-    def _leads(self) -> str:
-        peers = self.timed[self.timed.role == "peer"].contestant.unique()
-        rival = (
-            f"the fastest of {len(peers)} exact peers"
-            if len(peers) > 1
-            else {"torch": "torch.topk"}.get(peers[0], peers[0])
-        )
-        leads = []
-        for name, part in self._sets():
-            factors = " and ".join(
-                f"{mean_factor(cases.over_peer)} {order}" for order, cases in contested(part).groupby("order")
-            )
-            leads.append(f"{factors} on {_workloads_of(name)}")
-        gpu = short_name(self._manifest["gpu"]["name"])
-        return (
-            f"On the {gpu}, with {self.usual} data, the speed of topklab.topk over {rival} is {', and '.join(leads)}."
-        )
-
-    def _against_torch_and_floor(self) -> str:
-        def per_set(column: str) -> str:
-            return listed(f"{mean_factor(part[column])} on {_workloads_of(name)}" for name, part in self._sets())
-
-        usual = pd.concat(part for _, part in self._sets())
-        sentences = []
-        if usual.over_torch.notna().any():
-            sentences.append(f"Its speed over torch.topk ({self._baseline()}) is {per_set('over_torch')}.")
-        if usual.floors.notna().any():
-            sentences.append(f"Its time over that of reading the input once is {per_set('floors')}.")
-        return " ".join(sentences)
-
-    def _checked(self) -> str:
-        engine = self.entries[self.entries.role == "engine"]
-        skipped = engine[engine.status.isin(NOT_RUN)]
-        right, tried = (engine.status == "ok").sum(), len(engine) - len(skipped)
-        text = f"topklab.topk gave the exact, stable result in {right} of {tried} cases"
-        text += f", on {listed(engine.distribution)} data."
-        if len(skipped):
-            text += f" {len(skipped)} more were not run: {skipped.detail.iloc[0]}."
-        if len(self.faults):
-            text += f" {len(self.faults)} results, of {listed(self.faults.contestant)}, were wrong or failed."
-        return text
-
-    def _absent(self) -> str:
-        absent = self.entries[self.entries.status == "missing"].contestant.value_counts(sort=False)
-        names = listed(f"{name} ({count(cases, 'case')})" for name, cases in absent.items())
-        return f"Not built or not installed, and so not compared: {names}." if len(absent) else ""
-
-    def _losses_in_brief(self) -> str:
-        lost = self.duels[self.duels.lost]
-        compared = f"{len(self.duels)} cases on {count(self.duels.distribution.nunique(), 'distribution')}"
-        if lost.empty:
-            return f"No peer is faster, beyond noise, in any of {compared}."
-        return f"A peer is faster in {len(lost)} of {compared}, by up to {1 / lost.over_peer.min():.2f}x."
+        return sentences.baseline(self.timed, self._manifest["versions"]["torch"])
 
     def _losses_in_words(self) -> str:
         if self.duels.empty:
@@ -299,10 +237,6 @@ class Speed:
             f"In {len(lost)} of {len(self.duels)} cases a peer is faster by more than noise ({NOISE}). The worst is "
             f"{case_of(worst)}, where the engine takes {1 / worst.over_peer:.2f}x the time of {worst.peer}."
         )
-
-
-def _workloads_of(set_name: str) -> str:
-    return "your own workloads" if set_name == "own" else f"the {set_name} workloads"
 
 
 def _summary(title: str, groups: list[tuple[str, pd.DataFrame]]) -> Table:

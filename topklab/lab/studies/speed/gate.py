@@ -31,9 +31,10 @@ class Gate:
             return Prose()
         theirs = self.cases.microseconds
         return Prose(
-            f"torch {pytorch.VERSION} has kernels of its own for some shapes. On the {count(len(theirs), 'workload')} "
-            f"inside its gate they run at {mean_factor(self.cases.aten / theirs)} the speed of aten, and "
-            f"topklab.topk runs at {mean_factor(theirs / self.cases.engine)} their speed."
+            f"From version {pytorch.VERSION}, torch has kernels of its own for some shapes. "
+            f"On the {count(len(theirs), 'workload')} inside its gate they are "
+            f"{mean_factor(self.cases.aten / theirs)} as fast as aten, and "
+            f"topklab.topk is {mean_factor(theirs / self.cases.engine)} as fast as they are."
         )
 
     def table(self) -> Table:
