@@ -182,10 +182,10 @@ def test_only_accepted_inputs_reach_the_function():
         seen.add((x.shape[1], k))
         return index_in_the_mantissa(x, k)
 
-    report = quick(fussy, accepts=lambda x, k: k == 4 and x.shape[1] in (64, 256) and len(x) < 9)
+    report = quick(fussy, accepts=lambda x, k: k == 4 and x.shape[1] in (64, 256) and len(x) < 9, isolate=False)
     assert seen == {(64, 4), (256, 4)} and report.failures[0].x.shape == (1, 64)
     seen.clear()
-    assert not quick(fussy, shapes=[(3, 777, 7)]).passed and seen == {(777, 7)}
+    assert not quick(fussy, shapes=[(3, 777, 7)], isolate=False).passed and seen == {(777, 7)}
 
 
 def test_in_a_fixed_shape_the_values_shrink():

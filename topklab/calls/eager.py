@@ -8,6 +8,7 @@ import torch
 from topklab.calls import arguments, out_tensors, shortcuts
 from topklab.calls.cache import CALLS, remember
 from topklab.calls.operator import Inputs, Operator, Output, Outputs, Planned
+from topklab.core import stand_ins
 from topklab.core.device import Device
 from topklab.core.errors import LaunchError
 from topklab.core.problem import VECTOR_BYTES
@@ -89,6 +90,7 @@ def _prepare(operator: Operator[Any], request: Any, inputs: Inputs) -> _Call:
     if is_empty(outputs):
         return call._replace(runner=Program([]).load())
     if uses_twin(operator, request, x):
+        stand_ins.announce("twin", operator.name)
         return call
     if any(given is not readable for given, readable in zip(inputs, operator.readable(request, inputs), strict=True)):
         return call._replace(converts_inputs=True)

@@ -45,6 +45,11 @@ def add_pinned(name: str, variant: Variant) -> None:
     _pinned.setdefault(name, variant)
 
 
+def added() -> dict[str, Variant]:
+    """The variants that the user has registered."""
+    return {name: variant for name, variant in registry().items() if name in _added}
+
+
 def pinned() -> dict[str, Variant]:
     return _pinned
 

@@ -108,6 +108,12 @@ class Override:
         )
 
 
+def enabled_overrides() -> list[Override]:
+    """For each device type, the one that decides its calls now."""
+    with _lock:
+        return [enabled[0] for enabled in _enabled.values() if enabled]
+
+
 class _Switch:
     """Run torch.topk on topklab: `with topklab.override() as counts: ...`, or `.enable()` and `.disable()`.
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from topklab.core import stand_ins
 from topklab.core.keys import bits_of, worst_value
 from topklab.core.problem import Problem, by_row
 from topklab.core.trace import Step
@@ -29,6 +30,8 @@ def _run(
     rows = by_row(x.detach().view(problem.dtype), problem, problem.n, problem.strides).reshape(problem.rows, problem.n)
     if lengths is not None:
         lengths = lengths.flatten().long().clamp(0, problem.n)
+    if variant.has_kernels:
+        stand_ins.announce("model", variant.name)
     indices = variant.model(problem, plan, rows, lengths, steps)
     values = bits_of(rows).gather(1, indices.clamp(min=0)).view(problem.dtype)
     values.masked_fill_(indices < 0, worst_value(problem.dtype, problem.largest))

@@ -39,7 +39,7 @@ class Refusal:
 class Emulation:
     """How a variant runs its real source on CPU tensors, in the place of its model. Only forks do that."""
 
-    name: Literal["emulator", "interpreter"]
+    name: Literal["emulator", "interpreter", "compiler"]  # The last only compiles, and then refuses to run.
     program: Callable[[Problem, Any], Program]
     trace: Callable[[Problem, Any, Tensors], list[Step]]
 
@@ -73,6 +73,7 @@ class Variant:
     # To be stored, a plan's fields must be ints, bools, strings, None, or dataclasses of those.
     candidates: Callable[[Problem, Device], Iterable[Any]] = lambda problem, device: ()
     emulation: Emulation | None = None
+    has_kernels: bool = True  # False for a registered function, whose `model` is the function itself.
 
     def sources(self, problem: Problem, plan: Any, traced: bool) -> list[Source]:
         """The cubins that a plan launches. Triton's kernels are not among them."""

@@ -6,6 +6,7 @@ that uses only their `__all__`, and `topklab` itself, does not depend on the lab
 
 import torch
 
+from topklab.core.errors import require
 from topklab.lab.assets import LOGITS
 from topklab.lab.bench.distributions import real_logits
 from topklab.lab.bench.measure import Progress
@@ -22,6 +23,7 @@ __all__ = [
     "Verdict",
     "device",
     "faults",
+    "interpret_triton",
     "is_exact",
     "progress_line",
     "provenance",
@@ -33,6 +35,11 @@ __all__ = [
 def device() -> torch.device:
     """The GPU if there is one, and else the CPU."""
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def interpret_triton() -> None:
+    """Run Triton kernels on CPU tensors from now on, in Triton's interpreter, whatever cells have run before."""
+    require("topklab.lab.emulator.interpreter", "triton").interpret_from_now_on()
 
 
 def provenance(without_gpu: str) -> Prose:

@@ -14,6 +14,10 @@ from topklab.lab.check.judge import Comparison, Judge, Result, gather_bits
 
 # The gravest first.
 Kind = Literal[
+    "compile_error",
+    "crash",
+    "timeout",
+    "out_of_bounds",
     "error",
     "malformed",
     "input_changed",

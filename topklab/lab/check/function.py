@@ -1,33 +1,35 @@
-"""topklab.check: attack any top-k function."""
+"""topklab.check: attack any top-k function, variant or fork."""
 
 import functools
 import itertools
+import math
 import random
-import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from topklab.calls.arguments import as_int
-from topklab.core.keys import DTYPES, bits_of, dtype_name
+from topklab.calls.cache import forget_plans
+from topklab.calls.explain import as_variant_and_plan
+from topklab.core.keys import DTYPES
+from topklab.dispatch.registry import Editable, lookup
 from topklab.kernels.variant import Promises
-from topklab.lab.check.faults import Fault, Kind, faults_of
-from topklab.lab.check.inputs import HARD_INPUTS, MOST_ELEMENTS, SHAPES, Case, HardInput, Shape
-from topklab.lab.check.judge import Result
+from topklab.lab.check.call import TopK
+from topklab.lab.check.faults import Fault, Kind
+from topklab.lab.check.inputs import HARD_INPUTS, SHAPES, Case, Shape
 from topklab.lab.check.report import SEARCH, Failure, Report, Trial
 from topklab.lab.check.shrink import shrink
+from topklab.lab.check.subject import KINDS, Accepts, Subject
+from topklab.lab.check.variants import Coverage, VariantCall
+from topklab.lab.check.worker import NoWorkerError, Worker
 
-TopK = Callable[[torch.Tensor, int], Any]
-Accepts = Callable[[torch.Tensor, int], bool]
-
-KINDS: tuple[Kind, ...] = typing.get_args(Kind)
-_CALLS_PER_INPUT = 3
+_MAX_TIMEOUT_S = 10**6  # The operating system takes a wait in milliseconds, as a 32-bit number.
 
 
 def check(
-    fn: TopK,
+    fn: TopK | str | Editable,
     *,
     device: torch.device | str | None = None,
     dtypes: Iterable[torch.dtype] | torch.dtype | None = None,
@@ -39,118 +41,112 @@ def check(
     seed: int = 0,
     trials: int = 100,
     shrinks: int = 300,
+    plan: Any = None,
+    timeout: float | None = 60,
+    isolate: bool = True,
 ) -> Report:
-    """Compare `fn(x, k)` with a stable sort, on hard inputs and in a seeded search. Returns a `Report`.
+    """Compare a top-k with a stable sort, on hard inputs and in a seeded search. Returns a `Report`.
+
+    The calls run in another process, so a kernel that writes out of bounds, crashes or never ends only fails the check.
 
     Args:
-        fn: takes a [rows, n] tensor and returns [rows, k] values, or (values, indices). It may refuse an input by
-            raising NotImplementedError, as named variants do; any other exception is a fault.
+        fn: a variant's name, a `topklab.fork`, or a function `fn(x, k)`. A function takes a [rows, n] tensor and
+            returns [rows, k] values, or (values, indices). It may refuse an input by raising NotImplementedError; any
+            other exception is a fault.
         device: where x is. By default the GPU, if there is one.
         dtypes: any of the dtypes of `topk`. By default float32.
         accepts: whether `fn` takes (x, k), asked with x on the CPU. A hard input moves to the nearest shape
             that it accepts.
-        promises: what `fn` gives up, such as `{"stable_ties": False}`, and likewise `nan_highest` and `zeros_tie`. A
-            variant's `.promises` will do too. By default it gives up nothing.
+        promises: what `fn` gives up, such as `{"stable_ties": False}`, and likewise `nan_highest` and `zeros_tie`. By
+            default a function gives up nothing, and a variant or a fork what its `.promises` say.
         shapes: the only (rows, n, k) to try, for a kernel that is built for a few sizes.
         largest, sorted: what `fn` is meant to do.
         seed: the seed of the inputs.
         trials: how many inputs the search tries, for each dtype.
         shrinks: the most inputs to try in shrinking each kind of fault. Lower it if every new shape compiles.
+        plan: for a variant or a fork, the plan that every call uses, as for `topk`.
+        timeout: the most seconds that one call may take, compiling included, or None for no limit.
+        isolate: if False, the calls run in your own process, where a debugger and `fn`'s side effects work. There
+            are then no guard bands and no time limit, and a crash is your process's own.
     """
-    if not callable(fn) or not (accepts is None or callable(accepts)):
-        raise TypeError("fn, and accepts if given, must be functions of (x, k)")
+    if not (accepts is None or callable(accepts)):
+        raise TypeError("accepts must be a function of (x, k)")
     seed, trials, shrinks = _count("seed", seed), _count("trials", trials), _count("shrinks", shrinks)
-    subject = Subject(fn, _device(device), accepts or _anything, _promises(promises), _shapes(shapes), largest, sorted)
+    chosen_dtypes, timeout = _dtypes(dtypes), _seconds(timeout)
+    where, only_shapes = _device(device), _shapes(shapes)
+    coverage = None
+    if callable(fn):
+        if plan is not None:
+            raise TypeError("plan is for a variant's name or a fork; a function does its own planning")
+        name, function = _name_of(fn), fn
+    else:
+        function = _variant_call(fn, plan, largest, sorted)
+        variant = lookup(function.variant)
+        name = variant.name
+        promises = variant.promises if promises is None else promises
+        coverage = Coverage(function, where, any_size=bool(only_shapes))
+        accepts = _both(coverage.accepts, accepts or _anything)
+    subject = Subject(function, where, accepts or _anything, _promises(promises), only_shapes, largest, sorted)
+
+    notes = _isolate(subject, timeout) if isolate else []
+    try:
+        done, found = _search(subject, coverage, chosen_dtypes, seed, trials)
+        stopped = subject.crashed or subject.lost_processes > 0
+        failures = tuple(_shrunk(subject, found[kind], shrinks) for kind in KINDS if kind in found)
+    finally:
+        if subject.worker:
+            subject.worker.close()
+    if subject.lost_processes and not subject.worker:
+        notes.append("A call left the GPU unusable until Python restarts.")
+    if coverage and not failures:
+        notes += coverage.notes()
+    refusal = subject.refusal or (coverage.refusal if coverage else "")
+    return Report(name, where, seed, tuple(done), failures, stopped, subject.stand_ins, refusal, tuple(notes))
+
+
+def _name_of(fn: Any) -> str:
+    return getattr(fn.func if isinstance(fn, functools.partial) else fn, "__name__", "fn")
+
+
+def _variant_call(variant: Any, plan: Any, largest: bool, sorted: bool) -> VariantCall:
+    if not (isinstance(variant, str) or hasattr(variant, "pin")):
+        raise TypeError(f"fn must be a function of (x, k), a variant's name or a fork, not {type(variant).__name__}")
+    name, plan = as_variant_and_plan(variant, plan)
+    return VariantCall(str(name), plan, largest, sorted)
+
+
+def _both(first: Accepts, second: Accepts) -> Accepts:
+    return lambda x, k: first(x, k) and second(x, k)
+
+
+def _isolate(subject: Subject, timeout: float | None) -> list[str]:
+    """Give the subject a worker. A function that cannot be sent to one is still checked, and the report says so."""
+    try:
+        subject.worker = Worker(subject.fn, subject.device, timeout, pickled=subject.device.type == "cuda")
+    except NoWorkerError as error:
+        return [f"The calls ran in your own process, without guard bands or a time limit, because {error}."]
+    return []
+
+
+def _search(
+    subject: Subject, coverage: Coverage | None, dtypes: tuple[torch.dtype, ...], seed: int, trials: int
+) -> tuple[list[Trial], dict[Kind, Failure]]:
+    """Every trial, and the shortest failing input for each kind of fault. It stops at the first crash."""
+    if not subject.worker:
+        forget_plans()  # A twin is announced only when its call is planned.
     done: list[Trial] = []
     found: dict[Kind, Failure] = {}
-    inputs = itertools.chain.from_iterable(_inputs(subject, dtype, seed, trials) for dtype in _dtypes(dtypes))
-    for name, dtype, case in inputs:
+    for name, dtype, case in itertools.chain.from_iterable(_inputs(subject, dtype, seed, trials) for dtype in dtypes):
         trial, faults = subject.trial(name, dtype, case)
         done.append(trial)
+        if coverage and case and trial.case:
+            coverage.add(case)
         for fault in faults:
             if case and fault.promised and _is_smaller(case, found.get(fault.kind)):
                 found[fault.kind] = Failure(fault, case, f"{name}: {case}", subject.device)
-        if subject.crashed:
+        if subject.crashed or subject.lost_processes:
             break
-    failures = tuple(_shrunk(subject, found[kind], shrinks) for kind in KINDS if kind in found)
-    return Report(getattr(fn, "__name__", "fn"), subject.device, seed, tuple(done), failures, subject.crashed)
-
-
-@dataclass
-class Subject:
-    """A function under test, with what it claims."""
-
-    fn: TopK
-    device: torch.device
-    accepts: Accepts
-    promises: Promises = field(default_factory=Promises)
-    shapes: tuple[Shape, ...] = ()  # the only shapes that it takes, if it is built for a few
-    largest: bool = True
-    sorted: bool = True
-    crashed: bool = False  # whether a call has left the GPU unusable
-
-    def takes(self, case: Case) -> bool:
-        listed = not self.shapes or (*case.values.shape, case.k) in self.shapes
-        return listed and not self.crashed and bool(self.accepts(case.tensor(), case.k))
-
-    def takes_shape(self, shape: Shape, dtype: torch.dtype) -> bool:
-        size = shape.rows * shape.n
-        return bool(self.accepts(_zeros(max(size, MOST_ELEMENTS), dtype)[:size].view(shape[:2]), shape.k))
-
-    def fit(self, hard: HardInput, dtype: torch.dtype, seed: int) -> Case | None:
-        """The hard input in the accepted shape that is nearest to its own. None if its values or layout are refused."""
-        shape = hard.shape
-        if self.shapes or not self.takes_shape(shape, dtype):
-            nearest = _nearest_first(shape, self.shapes)
-            shape = next((shape for shape in nearest if self.takes_shape(shape, dtype)), nearest[0])
-        case = hard.case(shape, dtype, seed, self.largest)
-        return case if self.takes(case) else None
-
-    def trial(self, name: str, dtype: torch.dtype, case: Case | None) -> tuple[Trial, list[Fault]]:
-        faults = None if case is None else self.attack(case)
-        if faults is None:
-            return Trial(name, dtype_name(dtype), ""), []
-        seen = {(fault.kind, fault.promised) for fault in faults}
-        broken, unpromised = (tuple(kind for kind in KINDS if (kind, kept) in seen) for kept in (True, False))
-        return Trial(name, dtype_name(dtype), str(case), broken, unpromised), faults
-
-    def attack(self, case: Case) -> list[Fault] | None:
-        """Call the function several times on a case, and return its faults. None means that it refused the case."""
-        results = []
-        for _ in range(_CALLS_PER_INPUT):
-            x = case.tensor(self.device)
-            try:
-                returned = self.fn(x, case.k)
-                self._synchronize()
-            except NotImplementedError:
-                return None
-            except Exception as error:
-                self._notice_crash()
-                first_line = str(error).partition("\n")[0]
-                return [Fault("error", f"it raised {type(error).__name__}: {first_line}")]
-            if x.shape != case.values.shape or not torch.equal(bits_of(x.detach()).cpu(), bits_of(case.values)):
-                return [Fault("input_changed", "it wrote to x")]
-            result = _as_result(returned, case)
-            if isinstance(result, str):
-                return [Fault("malformed", result)]
-            results.append(result)
-        return list(faults_of(case, results, self.promises, self.sorted))
-
-    def _synchronize(self) -> None:
-        if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)
-
-    def _notice_crash(self) -> None:
-        """After an illegal address, every later CUDA call fails too."""
-        try:
-            self._synchronize()
-        except RuntimeError:
-            self.crashed = True
-
-
-@functools.lru_cache(maxsize=len(HARD_INPUTS))
-def _nearest_first(wanted: Shape, shapes: tuple[Shape, ...]) -> list[Shape]:
-    return sorted(shapes or SHAPES, key=wanted.distance)
+    return done, found
 
 
 def _inputs(subject: Subject, dtype: torch.dtype, seed: int, trials: int) -> Iterator[tuple[str, Any, Case | None]]:
@@ -183,29 +179,6 @@ def _same(fault: Fault, original: Fault) -> bool:
     return fault.promised and fault.kind == original.kind and same_type
 
 
-def _as_result(returned: Any, case: Case) -> Result | str:
-    """A copy on the CPU, or what is wrong with its form."""
-    parts = list(returned) if isinstance(returned, tuple | list) else [returned]
-    if len(parts) == 2 and parts[1] is None:
-        parts.pop()
-    if len(parts) not in (1, 2) or not all(isinstance(part, torch.Tensor) for part in parts):
-        return f"it returned {', '.join(type(part).__name__ for part in parts)}, not values or (values, indices)"
-    values, *indices = (part.detach().to("cpu", copy=True).contiguous() for part in parts)
-    shape = (len(case.values), case.k)
-    if any(part.shape != shape for part in parts):
-        return f"it returned shape {' and '.join(str(tuple(part.shape)) for part in parts)}, not {shape}"
-    if values.dtype != case.values.dtype:
-        return f"its values are {dtype_name(values.dtype)}, not {dtype_name(case.values.dtype)}"
-    if indices and (indices[0].is_floating_point() or indices[0].dtype == torch.bool):
-        return f"its indices are {dtype_name(indices[0].dtype)}, not integers"
-    return Result(values, indices[0].long() if indices else None)
-
-
-@functools.lru_cache(maxsize=1)
-def _zeros(size: int, dtype: torch.dtype) -> torch.Tensor:
-    return torch.zeros(size, dtype=dtype)
-
-
 def _anything(x: torch.Tensor, k: int) -> bool:
     return True
 
@@ -215,6 +188,14 @@ def _count(name: str, value: int) -> int:
     if not 0 <= value < 2**63:
         raise ValueError(f"{name} must be from 0 to 2^63 - 1, not {value}")
     return value
+
+
+def _seconds(timeout: float | None) -> float | None:
+    if timeout is None or timeout == math.inf:
+        return None
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 < timeout <= _MAX_TIMEOUT_S:
+        raise ValueError(f"timeout must be None, or seconds above 0 and up to {_MAX_TIMEOUT_S}, not {timeout!r}")
+    return timeout
 
 
 def _device(device: torch.device | str | None) -> torch.device:

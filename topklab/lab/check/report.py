@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 
 from topklab.core.keys import bits_of
+from topklab.core.stand_ins import StandIn
 from topklab.lab.check.faults import Fault, Kind, expected_of
 from topklab.lab.check.inputs import Case
 from topklab.lab.check.judge import Result
@@ -15,6 +16,12 @@ from topklab.lab.display import Prose, Table
 SEARCH = "search"
 COLOURS = {"passed": "#d1e5f0", "not promised": "#fee8b0", "failed": "#f4a582", "refused": "#eeeeee"}
 _MOST_SHOWN = 12
+_WHAT_RAN = {
+    "model": "The CPU model of {} ran, and none of its kernels. To run their real source here, check a topklab.fork.",
+    "twin": "topklab's {} ran as plain torch operators on the CPU, and none of its kernels.",
+    "emulator": "The real source of {} ran in the emulator, not on a GPU.",
+    "interpreter": "The real source of {} ran in Triton's interpreter, not on a GPU.",
+}
 
 
 class Trial(NamedTuple):
@@ -80,7 +87,11 @@ class Report:
     Attributes:
         failures: One for each kind of fault, the gravest first. `fn(failure.x, failure.k)` repeats a failure.
         trials: Every input that was tried, with its `status`. `pandas.DataFrame(report.trials)` is a table of them.
-        stopped: Whether the check ended early, because a call left the GPU unusable.
+        stopped: Whether the check ended early, at a call that crashed, never ended or did not compile.
+        stand_ins: What ran on the CPU in the place of topklab's kernels. Each has the `name` of a variant and a `kind`:
+            "model", "twin", "emulator" or "interpreter". On a GPU there are none.
+        refusal: The first reason that was given for refusing an input.
+        notes: Sentences on how the check was limited.
     """
 
     name: str
@@ -89,11 +100,15 @@ class Report:
     trials: tuple[Trial, ...]
     failures: tuple[Failure, ...]
     stopped: bool
+    stand_ins: frozenset[StandIn] = frozenset()
+    refusal: str = ""
+    notes: tuple[str, ...] = ()
 
     @property
     def passed(self) -> bool:
-        """No promise was broken, and at least one input ran."""
-        return not self.failures and any(trial.case for trial in self.trials)
+        """No promise was broken, and at least half of the inputs ran."""
+        ran = sum(bool(trial.case) for trial in self.trials)
+        return not self.failures and ran > 0 and 2 * ran >= len(self.trials)
 
     @property
     def kinds(self) -> tuple[Kind, ...]:
@@ -109,7 +124,7 @@ class Report:
         return self.passed
 
     def __repr__(self) -> str:
-        grid = "" if self.passed else repr(self._failed_inputs())
+        grid = repr(self._failed_inputs()) if self.failures else ""
         return "\n\n".join(filter(None, (repr(self._summary()), *map(repr, self.failures), grid)))
 
     def _repr_html_(self) -> str:
@@ -125,17 +140,26 @@ class Report:
         failed, dtypes = sum(bool(trial.broken) for trial in ran), ", ".join(self._cells())
         scope = f"{len(ran)} inputs ({dtypes} on {self.device}, seed {self.seed})"
         if not ran:
-            opening = f"NOT CHECKED: {self.name} accepted no input ({dtypes} on {self.device})."
+            opening = f"NOT CHECKED: {self.name} ran on no input ({dtypes} on {self.device})."
+        elif "compile_error" in self.kinds:
+            opening = f"FAILED: {self.name} does not compile."
         elif self.failures:
             opening = f"FAILED: {self.name} is wrong on {failed} of {scope}: {', '.join(self.kinds)}."
+        elif not self.passed:
+            opening = (
+                f"NOT PASSED: {self.name} refused {len(self.trials) - len(ran)} of {len(self.trials)} inputs, so too "
+                f"little ran. It is right on the other {scope}. Say what it takes with accepts=, shapes= or dtypes=."
+            )
         else:
             opening = f"PASSED: {self.name} is right on all {scope}."
         refused = dict.fromkeys(trial.input for trial in self.trials if not trial.case and trial.input != SEARCH)
         return Prose(
-            opening,
+            " ".join((opening, *(_WHAT_RAN[kind].format(name) for kind, name in sorted(self.stand_ins) if ran))),
             "Seen, but not promised: " + ", ".join(self.unpromised) + "." if self.unpromised else "",
             "Refused, so not checked: " + ", ".join(refused) + "." if refused and ran else "",
-            "The check stopped early: a call left the GPU unusable until Python restarts." if self.stopped else "",
+            f"Its first reason to refuse: {self.refusal}" if self.refusal and refused else "",
+            f"The check stopped early, after {len(self.trials)} of its inputs." if self.stopped else "",
+            *(self.notes if ran else ()),
         )
 
     def _cells(self) -> dict[str, dict[str, list[Trial]]]:

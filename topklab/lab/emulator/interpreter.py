@@ -70,6 +70,18 @@ def _reduce_by_halves(self: Any, operands: Any) -> Any:
 @contextmanager
 def interpreted() -> Iterator[None]:
     """Inside, `kernel[grid](...)` runs in Triton's interpreter."""
+    with _patching, _patches():
+        yield
+
+
+@functools.cache
+def interpret_from_now_on() -> ExitStack:
+    """For a process that has no GPU. Unlike TRITON_INTERPRET, it also serves kernels that are defined already."""
+    return _patches()
+
+
+def _patches() -> ExitStack:
+    """Apply the patches. Closing the result undoes them."""
 
     def run(kernel: Any, *arguments: Any, **options: Any) -> Any:
         with np.errstate(all="ignore"):
@@ -78,7 +90,7 @@ def interpreted() -> Iterator[None]:
     def call(function: Any, *arguments: Any, **options: Any) -> Any:
         return _interpreted(function.fn).rewrite()(*arguments, **options)
 
-    with _patching, ExitStack() as stack:
-        stack.enter_context(mock.patch.object(interpreter, "_patch_lang", _patch_whole_language))
-        stack.enter_context(mock.patch.multiple(triton.JITFunction, run=run, __call__=call))
-        yield
+    patches = ExitStack()
+    patches.enter_context(mock.patch.object(interpreter, "_patch_lang", _patch_whole_language))
+    patches.enter_context(mock.patch.multiple(triton.JITFunction, run=run, __call__=call))
+    return patches

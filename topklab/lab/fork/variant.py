@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from topklab.core import stand_ins
 from topklab.core.device import H100
 from topklab.core.errors import UnsupportedError, require
 from topklab.core.problem import Problem
@@ -20,29 +21,39 @@ from topklab.runtime.program import Kernel, Program, PythonStage, addresses_of, 
 
 
 def forked_variant(parent: Variant, name: str, language: Language, frozen: FrozenFiles) -> Variant:
-    def for_gpu(program: Program) -> Program:
-        return program._replace(stages=[_with_files(stage, frozen) for stage in program.stages])
-
-    def for_cpu(program: Program) -> Program:
-        on_cpu = _ON_CPU[language]
-        return program._replace(stages=[PythonStage(functools.partial(on_cpu, s)) for s in for_gpu(program).stages])
-
-    def trace(rewrite: Callable[[Program], Program], problem: Problem, plan: Any, tensors: Tensors) -> list[Step]:
-        with rewriting(rewrite):
-            return parent.trace(problem, plan, tensors)
-
+    stand_in, run_on_cpu = _ON_CPU[language]
+    on_gpu = _Rewritten(parent, frozen, None)
+    on_cpu = _Rewritten(parent, frozen, functools.partial(run_on_cpu, name))
     return dataclasses.replace(
         parent,
         name=name,
         summary=f"your fork of {parent.name}, in {frozen.folder}",
-        program=lambda problem, plan, traced: for_gpu(parent.program(problem, plan, traced)),
-        trace=functools.partial(trace, for_gpu),
-        emulation=Emulation(
-            name="interpreter" if language == "Triton" else "emulator",
-            program=lambda problem, plan: for_cpu(parent.program(problem, plan, False)),
-            trace=functools.partial(trace, for_cpu),
-        ),
+        program=on_gpu.program,
+        trace=on_gpu.trace,
+        emulation=Emulation(stand_in, on_cpu.program, on_cpu.trace),
     )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rewritten:
+    """A variant's programs, with each stage's source taken from the fork."""
+
+    parent: Variant
+    frozen: FrozenFiles
+    run_on_cpu: Callable[..., None] | None  # It takes a stage and the call's tensors. None is for a GPU.
+
+    def program(self, problem: Problem, plan: Any, traced: bool = False) -> Program:
+        return self._rewrite(self.parent.program(problem, plan, traced))
+
+    def trace(self, problem: Problem, plan: Any, tensors: Tensors) -> list[Step]:
+        with rewriting(self._rewrite):
+            return self.parent.trace(problem, plan, tensors)
+
+    def _rewrite(self, program: Program) -> Program:
+        stages = [_with_files(stage, self.frozen) for stage in program.stages]
+        if self.run_on_cpu:
+            stages = [PythonStage(functools.partial(self.run_on_cpu, stage)) for stage in stages]
+        return program._replace(stages=stages)
 
 
 def _with_files(stage: Any, frozen: FrozenFiles) -> Kernel | PythonStage:
@@ -55,18 +66,24 @@ def _with_files(stage: Any, frozen: FrozenFiles) -> Kernel | PythonStage:
     return stage._replace(source=source)
 
 
-def _emulate(kernel: Kernel, *tensors: Any) -> None:
+def _emulate(name: str, kernel: Kernel, *tensors: Any) -> None:
+    stand_ins.announce("emulator", name)
     kernel.load_with(cuda.bind)(tensors, addresses_of(tensors))
 
 
-def _interpret(stage: PythonStage, *tensors: Any) -> None:
+def _interpret(name: str, stage: PythonStage, *tensors: Any) -> None:
+    stand_ins.announce("interpreter", name)
     with require("topklab.lab.emulator.interpreter", "triton").interpreted():
         stage.function(*tensors)
 
 
-def _only_compile(kernel: Kernel, *tensors: Any) -> None:
+def _only_compile(name: str, kernel: Kernel, *tensors: Any) -> None:
     compiled(kernel.source, H100.arch)
-    raise UnsupportedError(f"the fork compiles for {H100.arch}, but the CuTe DSL cannot run without a GPU")
+    raise UnsupportedError(f"{name} compiles for {H100.arch}, but the CuTe DSL cannot run without a GPU")
 
 
-_ON_CPU: dict[Language, Callable[..., None]] = {"CUDA C++": _emulate, "Triton": _interpret, "CuTe DSL": _only_compile}
+_ON_CPU: dict[Language, tuple[Any, Callable[..., None]]] = {
+    "CUDA C++": ("emulator", _emulate),
+    "Triton": ("interpreter", _interpret),
+    "CuTe DSL": ("compiler", _only_compile),
+}

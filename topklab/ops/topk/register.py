@@ -70,6 +70,7 @@ def register_variant(
             model=own.model,
             promises=promises if isinstance(promises, Promises) else Promises(**(promises or {})),
             dtypes=dtypes,
+            has_kernels=False,
         )
     )
     forget_plans()  # They may hold the function that was replaced.

@@ -11,8 +11,8 @@ from topklab.core.device import Device
 from topklab.dispatch.choice import plan_or_refusal
 from topklab.kernels.variant import Refusal, Variant
 from topklab.lab.bench.distributions import real_logits
-from topklab.lab.check.function import Subject
 from topklab.lab.check.inputs import HARD_INPUTS, Case
+from topklab.lab.check.subject import Subject
 from topklab.lab.studies.soundness.cases import CORRECTED, KERNELS, PUBLISHED, STREAMING
 from topklab.ops.topk.inspection import checked_call
 from topklab.runtime.devices import device_of

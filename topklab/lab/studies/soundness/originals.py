@@ -8,8 +8,9 @@ from topklab.kernels.variant import Promises
 from topklab.lab.bench.peers.errors import MissingPeerError
 from topklab.lab.bench.peers.originals import ORIGINALS
 from topklab.lab.bench.workloads import Workload
-from topklab.lab.check.function import Subject, check
+from topklab.lab.check.function import check
 from topklab.lab.check.inputs import Shape
+from topklab.lab.check.subject import Subject
 from topklab.lab.studies.soundness import aten
 from topklab.runtime.devices import device_of
 
@@ -64,6 +65,7 @@ def checked(name: str, where: torch.device, seed: int) -> dict[str, Any]:
         sorted=held.sorted,
         seed=seed,
         trials=_SEARCH_TRIALS,
+        isolate=False,  # A worker would have to load and compile the kernels again.
     )
     ran = [trial for trial in report.trials if trial.case]
     return {
