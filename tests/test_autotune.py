@@ -97,6 +97,15 @@ def test_autotune_stores_the_fastest_and_dispatch_uses_it(clock):
     assert all(str(plan) in repr(explained) for plan in listed["looped"])
 
 
+def test_autotune_times_a_fork_and_never_stores_it(clock, tmp_path_factory):
+    x = make("normal", (6, 200))
+    mine = topklab.fork("atomic", "mine", folder=tmp_path_factory.mktemp("fork"))
+    clock[mine.pin(), topklab.explain(x, 5, variant="atomic").plan] = 7.0
+    tuning = topklab.autotune(x, 5, variants=mine, progress=False)
+    assert tuning.winner.variant == mine.pin() and "*       7.0 us  mine:" in repr(tuning)
+    assert chosen() == untuned() and "mine" not in tuning.path.read_text()
+
+
 def test_autotune_spends_few_calls_on_a_hopeless_candidate(clock):
     x = make("normal", (6, 200))
     slow, close = topklab.explain(x, 5).candidates["looped"][:2]

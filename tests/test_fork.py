@@ -238,6 +238,17 @@ def test_a_fork_works_wherever_a_variant_does_and_dispatch_does_not_know_it():
     assert not [name for name in (*topklab.variants(), *default.others, *default.candidates) if "mine" in name]
 
 
+def test_max_and_min_take_a_fork_of_their_kernel():
+    mine = topklab.fork("plane")
+    assert torch.equal(topklab.argmax(X, 1, variant=mine), X.argmax(1))
+    source = next(path for path in mine.files if path.suffix == ".cu")
+    source.write_text(f"#error my edit\n{source.read_text()}")
+    with pytest.raises(CompileError, match="my edit"):
+        topklab.min(X, 1, variant=mine)
+    with pytest.raises(ValueError, match=r"variant must be one of .* not 'atomic'"):
+        topklab.argmax(X, 1, variant=topklab.fork("atomic"))
+
+
 def test_a_compiled_function_sees_an_edit():
     mine = topklab.fork("atomic")
     compiled_call = torch.compile(lambda x: topklab.topk(x + 0, K, variant=mine).indices, backend="eager")

@@ -18,6 +18,11 @@ def model_program(variant: Variant, problem: Problem, plan: Any, steps: list[Ste
     return Program([PythonStage(functools.partial(_run, variant, problem, plan, steps))])
 
 
+def cpu_program(variant: Variant, problem: Problem, plan: Any) -> Program:
+    """What runs for CPU tensors: a fork's real source, and any other variant's model."""
+    return variant.emulation.program(problem, plan) if variant.emulation else model_program(variant, problem, plan)
+
+
 def _run(
     variant: Variant,
     problem: Problem,

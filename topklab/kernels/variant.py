@@ -45,6 +45,14 @@ class Emulation:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """What a fork was copied from. `max` and `min` need it, because they launch the same files in another way."""
+
+    variant: str
+    with_fork_files: Callable[["Variant"], "Variant"]
+
+
+@dataclass(frozen=True)
 class Variant:
     """One top-k algorithm. All of its functions but `trace` and `model` are pure, and need no GPU."""
 
@@ -73,6 +81,7 @@ class Variant:
     # To be stored, a plan's fields must be ints, bools, strings, None, or dataclasses of those.
     candidates: Callable[[Problem, Device], Iterable[Any]] = lambda problem, device: ()
     emulation: Emulation | None = None
+    origin: Origin | None = None  # Only a fork has one.
     has_kernels: bool = True  # False for a registered function, whose `model` is the function itself.
 
     def sources(self, problem: Problem, plan: Any, traced: bool) -> list[Source]:

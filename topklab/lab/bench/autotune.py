@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 import torch
 
 from topklab.calls.cache import forget_plans
+from topklab.calls.explain import as_variant_and_plan
 from topklab.core.device import Device
 from topklab.core.errors import UnsupportedError, require
 from topklab.core.keys import bits_of
 from topklab.core.problem import VECTOR_BYTES, Problem, address, describe
 from topklab.dispatch import tunings
 from topklab.dispatch.choice import candidates_of, choose
-from topklab.dispatch.registry import DEFAULT, lookup, registry
+from topklab.dispatch.registry import DEFAULT, Editable, lookup, pinned, registry
 from topklab.lab.bench import timing
 from topklab.lab.bench.loop import Entry, check_then_time
 from topklab.lab.check.judge import Judge, Result
@@ -63,7 +64,9 @@ class Tuning:
         lines = [f"{tunings.class_of(self.problem)} on {self.device.name}; stored in {self.path or 'no file'}"]
         for trial in sorted(self.trials, key=lambda trial: (trial.fault is not None, trial.microseconds)):
             outcome = f"failed ({trial.fault})" if trial.fault else f"{trial.microseconds:9.1f} us"
-            lines.append(f"{'*' if trial is self.winner else ' '} {outcome}  {trial.variant}: {trial.plan}")
+            lines.append(
+                f"{'*' if trial is self.winner else ' '} {outcome}  {lookup(trial.variant).name}: {trial.plan}"
+            )
         return "\n".join(lines)
 
 
@@ -76,7 +79,7 @@ def autotune(
     *,
     lengths: torch.Tensor | None = None,
     index_dtype: torch.dtype = torch.int64,
-    variants: Iterable[str] | None = None,
+    variants: Iterable[str | Editable] | None = None,
     store: bool = True,
     progress: bool = True,
 ) -> Tuning:
@@ -86,6 +89,7 @@ def autotune(
 
     Args:
         variants: whose candidates to time beside the default engine's; by default all that keep the whole contract.
+            A fork is timed and may win, but it is never stored, so dispatch never picks it.
         store: whether `topk` uses the winners from now on, in this and later processes, for problems of this class.
         progress: whether to show a progress bar.
     """
@@ -122,11 +126,12 @@ def _on_gpu_of(x: torch.Tensor) -> Any:
     return torch.cuda.device(x.device)
 
 
-def _entrants(problem: Problem, device: Device, names: Iterable[str] | None) -> list[Trial]:
-    if names is None:
+def _entrants(problem: Problem, device: Device, variants: Iterable[str | Editable] | None) -> list[Trial]:
+    if variants is None:
         names = [name for name, variant in registry().items() if variant.promises.whole_contract]
     else:
-        names = [names] if isinstance(names, str) else list(names)
+        listed = variants if isinstance(variants, Iterable) and not isinstance(variants, str) else [variants]
+        names = [str(as_variant_and_plan(variant, None)[0]) for variant in listed]
         for name in names:
             if not lookup(name).promises.whole_contract:
                 raise UnsupportedError(f"variant {name!r} promises less than the contract, so it is never tuned")
@@ -208,6 +213,7 @@ def _store(problem: Problem, device: Device, winners: list[Trial]) -> Path | Non
     records = [
         tunings.Winner(t.variant, round(t.microseconds or 0, 2), None if t.own else tunings.encode(t.plan))
         for t in winners
+        if t.variant not in pinned()
     ]
     try:
         path = tunings.store(problem, device, records)

@@ -11,7 +11,7 @@ from topklab.core.errors import UnsupportedError, require
 from topklab.core.problem import Problem
 from topklab.core.trace import Step
 from topklab.kernels.layout import Tensors
-from topklab.kernels.variant import Emulation, Variant
+from topklab.kernels.variant import Emulation, Origin, Variant
 from topklab.lab.emulator import cuda
 from topklab.lab.fork.sources import Language
 from topklab.runtime.cache import compiled
@@ -31,6 +31,7 @@ def forked_variant(parent: Variant, name: str, language: Language, frozen: Froze
         program=on_gpu.program,
         trace=on_gpu.trace,
         emulation=Emulation(stand_in, on_cpu.program, on_cpu.trace),
+        origin=Origin(parent.name, functools.partial(forked_variant, name=name, language=language, frozen=frozen)),
     )
 
 

@@ -8,6 +8,7 @@ from topklab.calls import arguments
 from topklab.calls.entry_point import Arguments, entry_point
 from topklab.calls.explain import as_variant_and_plan
 from topklab.calls.operator import Outputs
+from topklab.dispatch.registry import Editable
 from topklab.ops.extremes.operator import REDUCE
 from topklab.ops.extremes.request import ReduceRequest
 
@@ -29,7 +30,7 @@ def max(
     keepdim: bool = False,
     *,
     out: Any = None,
-    variant: str | None = None,
+    variant: str | Editable | None = None,
     plan: Any = None,
 ) -> Arguments:
     """As torch.max: (values, indices) along `dim`, or without `dim` the greatest element of all.
@@ -41,7 +42,7 @@ def max(
         dim: The dimension to reduce.
         keepdim: Whether the reduced dimensions stay, with size 1.
         out: A (values, indices) pair to write into, or without `dim` one tensor.
-        variant: "unit", "plane" or "cube". By default the fastest of them runs.
+        variant: "unit", "plane" or "cube", or a fork of one of them. By default the fastest of the three runs.
         plan: A plan from `topklab.max.explain` or `plan_reduce`. For eager calls only.
     """
     return _extreme_arguments("max", x, dim, keepdim, out, variant, plan)
@@ -54,7 +55,7 @@ def min(
     keepdim: bool = False,
     *,
     out: Any = None,
-    variant: str | None = None,
+    variant: str | Editable | None = None,
     plan: Any = None,
 ) -> Arguments:
     """As torch.min, with the arguments of `max`. NaN beats every number here too, unlike in `topk(largest=False)`."""
@@ -68,7 +69,7 @@ def argmax(
     keepdim: bool = False,
     *,
     out: Any = None,
-    variant: str | None = None,
+    variant: str | Editable | None = None,
     plan: Any = None,
 ) -> Arguments:
     """As torch.argmax: the indices that `max` gives along `dim`, or without `dim` the index in the flattened tensor."""
@@ -82,7 +83,7 @@ def argmin(
     keepdim: bool = False,
     *,
     out: Any = None,
-    variant: str | None = None,
+    variant: str | Editable | None = None,
     plan: Any = None,
 ) -> Arguments:
     """As torch.argmin: the indices that `min` gives along `dim`, or without `dim` the index in the flattened tensor."""

@@ -9,8 +9,7 @@ from topklab.calls import arguments, eager, library, paths
 from topklab.calls.operator import BatchDim, Inputs, Operator, Output, Outputs, Planned
 from topklab.core.device import Device
 from topklab.dispatch.choice import checked_plan
-from topklab.kernels.models import model_program
-from topklab.kernels.reduce.variants import variant_of
+from topklab.kernels.models import cpu_program
 from topklab.ops.extremes import twin
 from topklab.ops.extremes.request import (
     EXTREMES,
@@ -18,8 +17,8 @@ from topklab.ops.extremes.request import (
     as_one_row,
     check,
     in_reading_order,
-    instruction_of,
     problem_of,
+    variant_for,
 )
 from topklab.runtime.program import Program, PythonStage
 
@@ -55,11 +54,11 @@ class Reduce(Operator[ReduceRequest]):
             both = Program([PythonStage(functools.partial(_run_in_two_steps, request), first.program.sources)])
             return first._replace(program=both, model=both, pieces=None)
         problem, pieces = problem_of(request, x)
-        variant = variant_of(request.variant, instruction_of(request, x))
+        variant = variant_for(request, x)
         plan = checked_plan(variant, problem, device, request.plan)
         reason = "chosen by the caller" if request.plan or request.variant else "the fastest routine"
         program = variant.program(problem, plan, False)
-        return Planned(problem, variant.name, plan, reason, program, model_program(variant, problem, plan), pieces)
+        return Planned(problem, variant.name, plan, reason, program, cpu_program(variant, problem, plan), pieces)
 
     def twin(self, request: ReduceRequest, inputs: Inputs) -> Outputs:
         x = inputs[0]

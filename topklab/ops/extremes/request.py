@@ -11,7 +11,10 @@ from topklab.calls.pieces import Pieces, problem_and_pieces
 from topklab.core.keys import DTYPES, dtype_name
 from topklab.core.problem import Problem
 from topklab.core.torch_private import check_size
+from topklab.dispatch.registry import pinned
 from topklab.kernels.reduce.plan_types import ROUTINES, WIDENED, Instruction
+from topklab.kernels.reduce.variants import variant_of
+from topklab.kernels.variant import Origin, Variant
 
 EXTREMES = ("max", "min")
 _INSTRUCTIONS = (*EXTREMES, "largest", "smallest")
@@ -34,7 +37,7 @@ def check(request: ReduceRequest, x: Any) -> None:
     for name, given, known in (
         ("instruction", request.instruction, _INSTRUCTIONS),
         ("outputs", request.outputs, _OUTPUTS),
-        ("variant", request.variant, (None, *ROUTINES)),
+        ("variant", routine_of(request), (None, *ROUTINES)),
     ):
         if given not in known:
             raise ValueError(f"{name} must be one of {', '.join(map(repr, known))}, not {given!r}")
@@ -54,6 +57,23 @@ def check(request: ReduceRequest, x: Any) -> None:
     check_size(n > 0, lambda: f"cannot reduce dim {dim}: it is empty", IndexError)
     arguments.check_index_dtype(request.index_dtype, dim, n)
     arguments.check_k(request.k, dim, n)
+
+
+def routine_of(request: ReduceRequest) -> str | None:
+    """The name that the request gives or, for a fork, the name of the variant that it was copied from."""
+    origin = _origin_of(request)
+    return origin.variant if origin else request.variant
+
+
+def variant_for(request: ReduceRequest, x: torch.Tensor) -> Variant:
+    installed = variant_of(routine_of(request), instruction_of(request, x))
+    origin = _origin_of(request)
+    return origin.with_fork_files(installed) if origin else installed
+
+
+def _origin_of(request: ReduceRequest) -> Origin | None:
+    fork = pinned().get(request.variant) if request.variant else None
+    return fork.origin if fork else None
 
 
 def instruction_of(request: ReduceRequest, x: torch.Tensor) -> Instruction:

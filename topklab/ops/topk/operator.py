@@ -11,7 +11,7 @@ from topklab.calls.pieces import problem_and_pieces
 from topklab.core.device import Device
 from topklab.dispatch import choice
 from topklab.dispatch.registry import lookup
-from topklab.kernels.models import model_program
+from topklab.kernels.models import cpu_program
 from topklab.ops.topk.twin import stable_topk
 
 
@@ -62,9 +62,7 @@ class TopK(Operator[TopKRequest]):
         problem, pieces = problem_and_pieces(x, k, dim, **problem_options(request, inputs[1]))
         variant, plan, reason = choice.choose(problem, device, request.variant, request.plan)
         program = variant.program(problem, plan, False)
-        emulation = variant.emulation
-        on_cpu = emulation.program(problem, plan) if emulation else model_program(variant, problem, plan)
-        return Planned(problem, variant.name, plan, reason, program, on_cpu, pieces)
+        return Planned(problem, variant.name, plan, reason, program, cpu_program(variant, problem, plan), pieces)
 
     def twin(self, request: TopKRequest, inputs: Inputs) -> Outputs:
         x, lengths = self.readable(request, inputs)
