@@ -10,7 +10,7 @@ import torch
 
 import topklab
 from topklab.core.keys import bits_of, ordered_keys
-from topklab.core.outline import MOST_ROWS, outline_of
+from topklab.core.outline import MAX_ROWS, outline_of
 from topklab.kernels.atomic.records import GlobalSlots
 from topklab.kernels.cute.records import BitonicStage, RadixPass
 from topklab.kernels.sieve.records import Survivors
@@ -130,7 +130,7 @@ def test_outlines_agree_with_a_plain_walk(monkeypatch):
 def test_any_row_of_any_layout_draws():
     x = row(20, 9, 15).half()
     trace = topklab.trace(x, 2, dim=1)
-    assert trace.winners(17) == trace.indices[1, :, 2].tolist() and len(trace.outline.best) == MOST_ROWS
+    assert trace.winners(17) == trace.indices[1, :, 2].tolist() and len(trace.outline.best) == MAX_ROWS
     assert len(spec_of(trace, 299)["vconcat"]) == len(spec_of(trace, 17)["vconcat"]) - 1
     with pytest.raises(IndexError, match="300 rows"):
         trace.picture(300)

@@ -13,7 +13,7 @@ from topklab.calls import arrays
 from topklab.core.errors import MissingExtraError, require
 from topklab.core.keys import DTYPES, dtype_name
 
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 
 
 def load_tensor(path: str | os.PathLike[str], name: str = "") -> torch.Tensor:
@@ -38,7 +38,7 @@ def load_tensor(path: str | os.PathLike[str], name: str = "") -> torch.Tensor:
     if not found:
         raise ValueError(f"{path} holds no tensor")
     if name not in found and (name or len(found) > 1):
-        listed = [f"{each or '(no name)'} {list(found[each].shape)}" for each in list(found)[:_MOST_LISTED]]
+        listed = [f"{each or '(no name)'} {list(found[each].shape)}" for each in list(found)[:_MAX_LISTED]]
         asked = f"has no tensor {name!r}" if name else f"holds {len(found)} tensors, so name one"
         raise ValueError(f"{path} {asked}. It has: {', '.join(listed)}{', ...' if len(found) > len(listed) else ''}")
     return _rankable(found[name or next(iter(found))], path)

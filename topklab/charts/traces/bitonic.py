@@ -10,8 +10,8 @@ from topklab.charts.traces.picture import ACTIVE, INK, REST, WIDTH, WINNER, Pict
 from topklab.core.integers import ceil_div
 from topklab.kernels.cute.records import BitonicStage, Load
 
-_MOST_WIRES = 32  # a wider network shows its swaps per stage
-_MOST_BARS = 64  # more positions share a bar
+_MAX_WIRES = 32  # a wider network shows its swaps per stage
+_MAX_BARS = 64  # more positions share a bar
 
 
 def draw(row: Row) -> Picture:
@@ -43,7 +43,7 @@ def panels(row: Row, keys: Sequence[int], indices: Sequence[int], stages: Sequen
     band = band.mark_rect(color=WINNER, opacity=0.2).encode(x=x, x2="stop:Q")
     band = band.transform_filter(alt.datum.number == slider)
     width = len(_pairs(stages[0])) * 2
-    if width <= _MOST_WIRES:
+    if width <= _MAX_WIRES:
         network = panel(band + _comparators(stages, x, width), "The network", max(60, 7 * width))
     else:
         swaps = marks([(at, len(stage.exchanges)) for at, stage in enumerate(stages, 1)], "stage swaps")
@@ -88,7 +88,7 @@ def _entries(
         key: at for at, key in enumerate(sorted({k for k, i in zip(keys, indices, strict=True) if i >= 0}), 1)
     }
     spelled = {key: f"{row.value(key):.6g}" for key in rank}
-    group, winners = ceil_div(width, _MOST_BARS), set(row.winners)
+    group, winners = ceil_div(width, _MAX_BARS), set(row.winners)
     if group > 1:  # the best of each group are all near the top, where a log scale tells them apart
         rank = {
             key: round(len(rank) * (1 - math.log(len(rank) + 1 - at, len(rank) + 1)), 1) for key, at in rank.items()
@@ -106,7 +106,7 @@ def _entries(
     bars = bars.transform_filter(alt.datum.number == slider).encode(
         x=alt.X("position:O")
         .scale(domain=list(range(0, width, group)))
-        .axis(labelAngle=0, values=list(range(0, width, 1 if width <= _MOST_WIRES else width // 16))),
+        .axis(labelAngle=0, values=list(range(0, width, 1 if width <= _MAX_WIRES else width // 16))),
         y=alt.Y("rank:Q", title="rank, best on top")
         .scale(domain=[0, len(rank)], nice=False)
         .axis(labels=False, ticks=False),

@@ -82,11 +82,11 @@ def colours(legend: dict[str, str], shown: bool = True) -> alt.Color:
     return alt.Color("role:N", title=None, scale=scale, legend=alt.Legend() if shown else None)
 
 
-def spread(items: Sequence[T], most: int) -> list[T]:
-    """At most `most` of the items, evenly spaced from the first to the last."""
-    if len(items) <= most:
+def spread(items: Sequence[T], limit: int) -> list[T]:
+    """At most `limit` of the items, evenly spaced from the first to the last."""
+    if len(items) <= limit:
         return list(items)
-    return [items[at * (len(items) - 1) // (most - 1)] for at in range(most)]
+    return [items[at * (len(items) - 1) // (limit - 1)] for at in range(limit)]
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -28,7 +28,7 @@ def draw_tiles(row: Row) -> Picture:
     if merges:
         ends = {tile.part: tile for tile in tiles}
         origins = Counter(part for part in merges[0].origins if part >= 0)
-        shown = sorted(sorted(ends, key=lambda part: -origins[part])[: slots.MOST_MOMENTS - 1])
+        shown = sorted(sorted(ends, key=lambda part: -origins[part])[: slots.MAX_MOMENTS - 1])
         moments = [slots.of_indices(f"part {part}", ends[part].best) for part in shown]
         moments.append(slots.of_indices("merged", row.winners))
         caption = (

@@ -8,7 +8,9 @@ import altair as alt
 
 from topklab.charts.traces.picture import INK, WIDTH, WINNER, colours, marks, panel, spread
 
-MOST_MOMENTS, _MOST_SLOTS = 13, 16  # more columns would be too narrow for an index of eight digits
+MAX_MOMENTS = 13  # More columns would be too narrow for an index of eight digits.
+MOST_MOMENTS = MAX_MOMENTS  # Its name in release 0.1.0.
+_MAX_SLOTS = 16  # More lines would not fit on a screen together with the picture's other panels.
 _LEGEND = {
     "a winner arrives": WINNER,
     "a winner stays": "#f8e0ab",
@@ -27,7 +29,7 @@ def over_time(
 ) -> Any:
     """An entry arrives if the column to its left does not hold it."""
     depth = max(len(moment.held) for moment in moments)
-    shown, slots = spread(moments, MOST_MOMENTS), spread(range(depth), _MOST_SLOTS)
+    shown, slots = spread(moments, MAX_MOMENTS), spread(range(depth), _MAX_SLOTS)
     lines, labels, before = [], list[str](), set[Any]()
     for label, held in shown:
         while label in labels:  # equal labels would share a column

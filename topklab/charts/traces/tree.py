@@ -9,7 +9,8 @@ import altair as alt
 from topklab.charts.traces.picture import REST, WIDTH, WINNER, Picture, Row, colours, counted, marks, panel, spread
 from topklab.kernels.reduce.records import Merge, ThreadSlots
 
-_MOST_NODES, _MOST_PATHS = 128, 32  # per level; in all
+_MAX_NODES = 128  # in one level; more dots would run together
+_MAX_PATHS = 32  # of winners; more would colour the whole tree
 _LABEL_WIDTH = 100  # in pixels: how much wider the levels' names are than an axis of numbers
 _VIAS = {
     "registers": "in registers",
@@ -26,7 +27,7 @@ def draw(row: Row) -> Picture:
     levels: list[Sequence[ThreadSlots | Merge]] = [read, *merges]
     names = [f"read: {counted(len(read), 'list')}"]
     names += [f"{_VIAS[level[0].via]} ({at}): {len(level):,}" for at, level in enumerate(merges, 1)]
-    drawn = set(spread(row.winners, _MOST_PATHS))
+    drawn = set(spread(row.winners, _MAX_PATHS))
     wins, other = _LEGEND
 
     def place(level: int, node: int) -> tuple[float, str]:
@@ -40,7 +41,7 @@ def draw(row: Row) -> Picture:
     nodes, edges = [], []
     for level, lists in enumerate(levels):
         holders = [node for node, held in enumerate(lists) if not drawn.isdisjoint(held.indices)]
-        for role, numbers in ((other, spread(range(len(lists)), _MOST_NODES)), (wins, holders)):
+        for role, numbers in ((other, spread(range(len(lists)), _MAX_NODES)), (wins, holders)):
             nodes += [(*place(level, node), lists[node].thread, role) for node in numbers]
             if level < len(merges):
                 edges += [(*place(level, node), *place(level + 1, parent(level, node)), role) for node in numbers]
@@ -50,7 +51,7 @@ def draw(row: Row) -> Picture:
     lines = marks(edges, "x level to_x to_level role").mark_rule().encode(x2="to_x:Q", y2="to_level:N")
     dots = marks(nodes, "x level thread role").mark_circle(size=30, opacity=1).encode(tooltip=["thread:Q"])
     chart = alt.layer(*(layer.encode(x=x, y=y, color=colours(_LEGEND)) for layer in (lines, dots)))
-    cut = [f"at most {_MOST_NODES} lists a level"] * (len(read) > _MOST_NODES)
+    cut = [f"at most {_MAX_NODES} lists a level"] * (len(read) > _MAX_NODES)
     cut += [f"{len(drawn)} of the winners"] * (len(drawn) < len(row.winners))
     title = "The lists left after each level, from the bottom up" + (f" (showing {' and '.join(cut)})" if cut else "")
     return Picture(row, _caption(row, read, merges), [panel(chart, title, 30 * len(levels), WIDTH - _LABEL_WIDTH)])

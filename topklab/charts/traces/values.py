@@ -8,7 +8,7 @@ import altair as alt
 
 from topklab.charts.traces.picture import ACTIVE, INK, REST, WINNER, Row, colours, marks, panel, spread
 
-_MOST_BOUNDS = 256
+_MAX_BOUNDS = 256
 _FARTHEST = 1e30  # beyond it a value is a mask, such as finfo.min, and would flatten the rest
 
 
@@ -72,7 +72,7 @@ def panels(row: Row, bounds: Sequence[Stretch] = (), cuts: Sequence[int] = ()) -
         edges = marks([[cut - 0.5] for cut in cuts], "column")
         layers.append(edges.mark_rule(color=INK, opacity=0.4, strokeDash=[2, 3]).encode(x=x))
     if bounds:
-        rules = [(first - 0.5, stop - 0.5, height(key)) for first, stop, key, _ in spread(bounds, _MOST_BOUNDS)]
+        rules = [(first - 0.5, stop - 0.5, height(key)) for first, stop, key, _ in spread(bounds, _MAX_BOUNDS)]
         layers.append(
             marks(rules, "column stop height").mark_rule(color=ACTIVE, size=1.5).encode(x=x, x2="stop:Q", y=y)
         )

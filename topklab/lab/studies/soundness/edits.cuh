@@ -9,11 +9,11 @@ __device__ Key racy_max(volatile Key* slot, Key key) {
 }
 
 // The walk's counter with fewer bits, so that it wraps on a small input. A stride is a multiple of 1024, so a thread
-// that has made more trips than MOST_TRIPS has come back to a position and would never end. It gives up instead,
+// that has made more trips than MAX_TRIPS has come back to a position and would never end. It gives up instead,
 // and says so by putting the greatest key into the first global slot.
 template <int BITS>
 struct NarrowCounter {
-  static constexpr unsigned MOST_TRIPS = (1u << BITS) / 1024;
+  static constexpr unsigned MAX_TRIPS = (1u << BITS) / 1024;
   unsigned position;
   unsigned* first_slot;
   unsigned trips = 0;
@@ -21,6 +21,10 @@ struct NarrowCounter {
   __device__ operator unsigned() const { return position; }
   __device__ void operator+=(unsigned stride) {
     position = (position + stride) % (1u << BITS);
-    if (++trips > MOST_TRIPS) position = ~0u, atomicMax(first_slot, ~0u);
+    ++trips;
+    if (trips > MAX_TRIPS) {
+      position = ~0u;
+      atomicMax(first_slot, ~0u);
+    }
   }
 };

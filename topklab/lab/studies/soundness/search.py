@@ -13,7 +13,8 @@ from typing import NamedTuple
 from topklab.kernels.atomic.stepper import Cascade, State
 
 Shares = tuple[tuple[int, ...], ...]  # The keys of each thread, in the order in which it reads them.
-MOST_KEYS = 7  # Seven keys have 94,586 rankings. Eight have over a million, which would take too long.
+MAX_KEYS = 7  # Seven keys have 94,586 rankings. Eight have over a million, which would take too long.
+MOST_KEYS = MAX_KEYS  # Its name in release 0.1.0.
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,8 @@ class Bounds:
     merge_only: bool = False
 
     def __post_init__(self) -> None:
-        if min(self.keys, default=-1) < 0 or not 1 <= self.blocks * sum(self.keys) <= MOST_KEYS:
-            raise ValueError(f"a search takes 1 to {MOST_KEYS} keys in all, not {self.blocks} blocks of {self.keys}")
+        if min(self.keys, default=-1) < 0 or not 1 <= self.blocks * sum(self.keys) <= MAX_KEYS:
+            raise ValueError(f"a search takes 1 to {MAX_KEYS} keys in all, not {self.blocks} blocks of {self.keys}")
 
     def __str__(self) -> str:
         return f"k={self.k}, blocks={self.blocks}, keys={self.keys}"
