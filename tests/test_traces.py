@@ -171,3 +171,42 @@ def test_a_failed_save_keeps_the_old_file_and_unknown_steps_load(tmp_path):
     path.write_text(path.read_text().replace('.Own"', '.Elsewhere"'))
     (step,) = topklab.load_trace(path).steps
     assert (type(step).__name__, step.note) == ("Elsewhere", "kept") and isinstance(step, topklab.Step)
+
+
+def test_chosen_rows_of_a_batch_that_is_too_large_to_trace(device, tmp_path):
+    x = row(1, 8192).to(device) + torch.zeros(4096, 1, device=device)
+    x[4095, 77] = 100
+    with pytest.raises(ValueError, match=r"rows=\[0, 1\]"):
+        topklab.trace(x, 64, variant="radix")
+    topklab.trace(x, 64, variant="radix", rows=[-1, 5]).save(tmp_path / "trace.json")
+    trace = topklab.load_trace(tmp_path / "trace.json")
+    assert {step.row for step in trace.steps} == {5, 4095} and trace.indices.shape == (2, 64)
+    assert trace.winners(4095) == [77, *trace.winners(5)[:-1]]
+    with pytest.raises(IndexError, match=r"row 0 was not traced; trace again with rows=\[0\]"):
+        trace.winners(0)
+    assert "row 4095 of 4,096" in spec_of(trace, None)["title"]["text"]
+
+
+@pytest.mark.parametrize("dim", [1, 2])
+@pytest.mark.parametrize("variant", ONE_OF_EACH)
+def test_chosen_rows_have_the_plan_and_the_pictures_of_the_whole_batch(variant, dim):
+    x = row(2, 40, 40)
+    options = {"variant": variant, "lengths": torch.arange(80) % 41}
+    whole, some = (topklab.trace(x, 3, dim, **options, rows=rows) for rows in (None, slice(37, 45)))
+    assert (some.problem, some.plan, some.rows) == (whole.problem, whole.plan, tuple(range(37, 45)))
+    assert [some.winners(number) for number in some.rows] == [whole.winners(number) for number in some.rows]
+    assert lines_with(spec_of(some, 39), "best") == lines_with(spec_of(whole, 39), "best")
+
+
+@pytest.mark.parametrize(("rows", "message"), [([], "no row"), (4, "out of range"), ([1.5], "rows must be an int")])
+def test_bad_rows_are_named(rows, message):
+    with pytest.raises((IndexError, TypeError, ValueError), match=message):
+        topklab.trace(row(4, 9), 2, rows=rows)
+
+
+def test_close_values_get_enough_digits_to_differ():
+    x = 1 + torch.randperm(300, generator=torch.Generator().manual_seed(0)) * 2.0**-23
+    cells = lines_with(spec_of(topklab.trace(x, 4, variant="atomic")), "moment")
+    assert len({cell["entry"] for cell in cells if cell["moment"] == "end"}) == 4
+    assert "The k-th value is 1.0000353;" in topklab.trace(x, 4, variant="radix").caption()
+    assert len({dot["best"] for dot in lines_with(spec_of(topklab.trace(x[:200], 4)), "best")}) == 200

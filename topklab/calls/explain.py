@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from torch.compiler import is_dynamo_compiling
 
-from topklab.calls import arrays, eager
+from topklab.calls import arrays, eager, explanation_table
 from topklab.calls.operator import Inputs, Operator
 from topklab.core.device import Device
 from topklab.core.torch_private import untraced, wants_deterministic_algorithms
@@ -34,6 +34,7 @@ class Explanation:
         kernels: The `name`, `registers` and `spill_bytes` of each kernel.
         candidates: For each variant that takes the problem, its own plan and then the others that are worth timing.
         pinned: For a fork, the name of the version that was explained.
+        device_is_assumed: Whether `device` is only the default, because x is on no GPU and none was named.
     """
 
     problem: Any
@@ -45,11 +46,20 @@ class Explanation:
     kernels: tuple[KernelReport, ...]
     candidates: dict[str, list[Any]]
     pinned: str | None = None
+    device_is_assumed: bool = False
+
+    def describe_gpu(self) -> str:
+        """The name of `device`, with a remark if it is only assumed."""
+        remark = " (assumed, since x is on no GPU; device= names another)" if self.device_is_assumed else ""
+        return self.device.name + remark
+
+    def _repr_html_(self) -> str:
+        return explanation_table.as_html(self)
 
     def __repr__(self) -> str:
         return "\n".join(
             (
-                f"{self.problem.summary} on {self.device.name}",
+                f"{self.problem.summary} on {self.describe_gpu()}",
                 f"{self.variant} ({self.reason}): {self.plan}",
                 *(f"  {k.name}: {k.registers} registers, {k.spill_bytes} bytes spilled" for k in self.kernels),
                 *(f"  also possible: {plan}" for plan in self.candidates.get(self.variant, ()) if plan != self.plan),
@@ -96,7 +106,8 @@ def explain(operator: Operator[Any], request: Any, inputs: Inputs, device: Any) 
     others, candidates = operator.alternatives(planned, gpu)
     named = getattr(request, "variant", None)
     found = (planned.problem, gpu, planned.variant, planned.plan, planned.reason, others, kernels, candidates)
-    return Explanation(*found, pinned=named if named in pinned() else None)
+    is_assumed = device is None and not inputs[0].is_cuda
+    return Explanation(*found, pinned=named if named in pinned() else None, device_is_assumed=is_assumed)
 
 
 def plannable(operator: Operator[Any], request: Any, inputs: Inputs) -> tuple[Any, Inputs]:

@@ -1,5 +1,6 @@
 """Charts as notebook outputs that need no network: Vega-Lite, which JupyterLab draws by itself."""
 
+import functools
 from typing import Any
 
 import altair as alt
@@ -10,13 +11,41 @@ VEGA_LITE = "application/vnd.vegalite.v5+json"  # the newest that JupyterLab kno
 
 
 def enable() -> None:
-    """Make Altair's charts show in this notebook without a network. Call it once, before the first chart.
+    """Make every Altair chart show in this notebook without a network. topklab's own charts do so without this call.
 
     Altair's default renderer needs a CDN, and the type that its `mimetype` renderer names fails in nbformat.
     """
     alt.renderers.register("topklab", _bundle)
     alt.renderers.enable("topklab")
     alt.data_transformers.disable_max_rows()
+
+
+def offline(chart: Any) -> Any:
+    """A copy of the chart that shows without a network, even in a notebook that has not called `enable`.
+
+    Calling `enable` here would also change how the user's other charts show, and some viewers could not draw those.
+    """
+    copy = chart.copy(deep=False)
+    if not isinstance(copy, _Offline):
+        # Altair's own __setattr__ would take the class for a property of the chart.
+        object.__setattr__(copy, "__class__", _offline_class(type(chart)))  # type: ignore[arg-type]
+    return copy
+
+
+class _Offline:
+    """Replaces Altair's default renderer for one chart. A renderer that the user has chosen is left in charge."""
+
+    def _repr_mimebundle_(self: Any, *args: Any, **options: Any) -> Any:
+        if alt.renderers.active != "default":
+            return super()._repr_mimebundle_(*args, **options)  # type: ignore[misc]
+        with alt.data_transformers.disable_max_rows():
+            return _bundle(self.to_dict())
+
+
+@functools.cache
+def _offline_class(kind: type) -> type:
+    """Altair's methods keep a chart's class, so `chart.properties(width=300)` shows offline too."""
+    return type(kind.__name__, (_Offline, kind), {})
 
 
 def _bundle(spec: dict[str, Any], **_: Any) -> dict[str, Any]:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import altair as alt
 
+from topklab.charts.renderer import offline
+
 __all__ = ["LEAD_HEIGHT", "LEAD_WIDTH", "MAX_WIDTH", "contestant_colour", "contestant_shape", "themed"]
 
 # All sizes are in pixels.
@@ -101,8 +103,8 @@ def _in_legend_order(names: Iterable[str]) -> list[str]:
 
 
 def themed(chart: Any) -> Any:
-    """The finished chart in the common style. Settings that the chart has made itself are kept."""
-    chart = chart.copy(deep=False)
+    """The finished chart in the common style, which shows without a network. Its own settings are kept."""
+    chart = offline(chart)
     own = {} if chart.config is alt.Undefined else chart.config.to_dict()
     chart.config = alt.Config(**alt.utils.update_nested(_CONFIG, own, copy=True))
     return chart

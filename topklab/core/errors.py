@@ -16,6 +16,10 @@ class LaunchError(RuntimeError):
     """The driver refused to start a kernel."""
 
 
+class TraceTooLargeError(ValueError):
+    """The steps of a call would take too much memory, or too long to record."""
+
+
 class MissingExtraError(ImportError):
     """An optional package is not installed."""
 

@@ -25,8 +25,9 @@ _PICTURES: dict[type[Step], Callable[[Row], Picture]] = {
 }
 
 
-def draw(trace: Trace, outline: Outline, number: int) -> Picture:
-    row = Row(trace, outline, number)
+def draw(trace: Trace, outline: Outline, number: int, position: int | None = None) -> Picture:
+    """`position` is the row's place in the outline. It differs from its number where only some rows were traced."""
+    row = Row(trace, outline, number, number if position is None else position)
     if not row.winners:
         return Picture(row, "The row is empty, so nothing wins.", [])
     return next((picture for kind, picture in _PICTURES.items() if row.of(kind)), running.draw_result)(row)

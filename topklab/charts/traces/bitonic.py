@@ -87,7 +87,7 @@ def _entries(
     rank: dict[int, float] = {
         key: at for at, key in enumerate(sorted({k for k, i in zip(keys, indices, strict=True) if i >= 0}), 1)
     }
-    spelled = {key: f"{row.value(key):.6g}" for key in rank}
+    spell = row.speller(rank)
     group, winners = ceil_div(width, _MAX_BARS), set(row.winners)
     if group > 1:  # the best of each group are all near the top, where a log scale tells them apart
         rank = {
@@ -101,7 +101,7 @@ def _entries(
             held = [(key, index in winners, index) for key, index in entries[first : first + group] if index >= 0]
             if held:
                 key, wins, index = max(held)
-                lines.append((at, first, rank[key], spelled[key], index, "winner" if wins else "the rest"))
+                lines.append((at, first, rank[key], spell(key), index, "winner" if wins else "the rest"))
     bars = marks(lines, "number position rank value index role").mark_bar()
     bars = bars.transform_filter(alt.datum.number == slider).encode(
         x=alt.X("position:O")

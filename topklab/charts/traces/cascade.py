@@ -50,9 +50,8 @@ def _replay(row: Row, step: Slots, final: Slots, title: str) -> Any:
     if len(step.log) < sum(step.visits):
         title += f", logged for the first {len(step.log):,} maxes"
     winners = set(map(entry, final.keys, final.indices))
-    return slots.over_time(
-        moments, winners.__contains__, lambda e: f"{row.value(e[0]):.4g}", title, "atomic maxes so far"
-    )
+    spell = row.speller(key for key, _ in slots.shown_entries(moments))
+    return slots.over_time(moments, winners.__contains__, lambda held: spell(held[0]), title, "atomic maxes so far")
 
 
 def _visits(counts: dict[str, list[int]]) -> Any:

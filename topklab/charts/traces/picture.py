@@ -1,7 +1,7 @@
 """One row of a trace, and the frame that every picture of one shares."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -17,22 +17,46 @@ from topklab.core.trace import StepT, Trace
 WIDTH = 660  # of a panel, in pixels: with its axis, a picture then stays within the theme's MAX_WIDTH
 WINNER, ACTIVE, REST = ORANGE, BLUE, "#b8bec6"
 _CAPTION_COLUMNS, _HEADING_COLUMNS = 116, 104  # as many characters as fit that width
+_MIN_DIGITS, _MAX_DIGITS = 4, 17  # of a value; 17 tell any two float64 values apart
+_WHERE = {
+    "gpu": "on a GPU",
+    "model": "on the CPU",
+    "emulator": "in the emulator",
+    "interpreter": "in Triton's interpreter",
+}
 
 T = TypeVar("T")
 
 
 class Row:
-    def __init__(self, trace: Trace, outline: Outline, number: int) -> None:
-        self.trace, self.outline, self.number, self.problem = trace, outline, number, trace.problem
+    def __init__(self, trace: Trace, outline: Outline, number: int, position: int) -> None:
+        self.trace, self.outline, self.problem = trace, outline, trace.problem
+        self.number, self.position = number, position  # in x, and in the outline
         self.steps = [step for step in trace.steps if step.row == number]
         self.winners = trace.winners(number)
-        self.length = trace.problem.n if outline.lengths is None else int(outline.lengths[number])
+        self.length = trace.problem.n if outline.lengths is None else int(outline.lengths[position])
 
     def of(self, kind: type[StepT]) -> list[StepT]:
         return [step for step in self.steps if isinstance(step, kind)]
 
     def value(self, key: int) -> float:
         return value_of_key(key, self.problem.dtype, self.problem.largest)
+
+    def extreme_keys(self) -> list[int]:
+        """The row's worst and best key, or nothing if the trace kept no outline of this row."""
+        if self.position >= len(self.outline.best):
+            return []
+        return [int(self.outline.worst[self.position].min()), int(self.outline.best[self.position].max())]
+
+    def speller(self, keys: Iterable[int]) -> Callable[[int], str]:
+        """A function from a key to its value as text, with enough digits to tell these keys apart."""
+        if not self.problem.dtype.is_floating_point:
+            return lambda key: str(self.value(key))
+        values = {self.value(key) for key in set(keys)}
+        digits = _MIN_DIGITS
+        while digits < _MAX_DIGITS and len({f"{value:.{digits}g}" for value in values}) < len(values):
+            digits += 1
+        return lambda key: f"{self.value(key):.{digits}g}"
 
 
 @dataclass(frozen=True)
@@ -47,7 +71,7 @@ class Picture:
         which = f", row {self.row.number} of {problem.rows:,}" if problem.rows > 1 else ""
         return (
             f"{trace.variant}: the {problem.k:,} {'largest' if problem.largest else 'smallest'} of {self.row.length:,} "
-            f"{dtype_name(problem.dtype)}{which}, traced on {'a GPU' if trace.source == 'gpu' else 'the CPU'}"
+            f"{dtype_name(problem.dtype)}{which}, traced {_WHERE[trace.source]}"
         )
 
     def chart(self) -> alt.VConcatChart:
@@ -64,7 +88,8 @@ class Picture:
         return f"{self.title}\n{self.caption}"
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        return {VEGA_LITE: self.chart().to_dict(validate=False), "text/plain": repr(self)}
+        with alt.data_transformers.disable_max_rows():  # A long sorting network has more marks than Altair allows.
+            return {VEGA_LITE: self.chart().to_dict(validate=False), "text/plain": repr(self)}
 
 
 def marks(lines: Sequence[Sequence[Any]], columns: str) -> alt.Chart:

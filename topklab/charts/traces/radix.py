@@ -14,9 +14,10 @@ _LEGEND = {"dropped": REST, "chosen: holds the k-th key": ACTIVE, "above it: win
 def draw(row: Row) -> Picture:
     passes, (gather,) = row.of(RadixPass), row.of(Gather)
     left = [sum(passes[0].histogram), *(step.histogram[step.byte] for step in passes)]
+    spell = row.speller(key for key, index in zip(gather.keys, gather.indices, strict=True) if index >= 0)
     caption = (
         "Each pass counts one byte of the keys and keeps the bin that holds the k-th. The candidates go "
-        f"{' → '.join(f'{count:,}' for count in left)}. The k-th value is {row.value(gather.threshold):.6g}; "
+        f"{' → '.join(f'{count:,}' for count in left)}. The k-th value is {spell(gather.threshold)}; "
         f"the winners are {counted(len(gather.above), 'better element')} and "
         + ("that one." if left[-1] == 1 else f"{gather.ties:,} of the {left[-1]:,} equal to it.")
     )

@@ -23,7 +23,9 @@ def draw(row: Row) -> Picture:
     ]
     survivors, rereads = sum(part.count for part in parts), sum(part.reread for part in parts)
     if stretches:
-        low, high = (f"{row.value(pick(stretch.key for stretch in stretches)):.4g}" for pick in (min, max))
+        keys = [stretch.key for stretch in stretches]
+        spell = row.speller([min(keys), max(keys), *row.extreme_keys()])
+        low, high = spell(min(keys)), spell(max(keys))
         ties = "" if bounds[0].index is None else f" (an equal value counts only up to column {bounds[0].index:,})"
         caption = (
             f"The bound is {low}{ties}, and "
@@ -46,7 +48,7 @@ def _span(row: Row) -> int:
     """The length that is cut into parts. A Columns block cuts all its rows alike, as if each were the longest."""
     if row.outline.lengths is None or not isinstance(row.trace.plan, Columns):
         return row.length
-    return int(row.outline.lengths[row.number // WARP_THREADS * WARP_THREADS :][:WARP_THREADS].max())
+    return int(row.outline.lengths[row.position // WARP_THREADS * WARP_THREADS :][:WARP_THREADS].max())
 
 
 def _funnel(counts: dict[str, int]) -> Any:

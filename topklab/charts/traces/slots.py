@@ -11,6 +11,7 @@ from topklab.charts.traces.picture import INK, WIDTH, WINNER, colours, marks, pa
 MAX_MOMENTS = 13  # More columns would be too narrow for an index of eight digits.
 MOST_MOMENTS = MAX_MOMENTS  # Its name in release 0.1.0.
 _MAX_SLOTS = 16  # More lines would not fit on a screen together with the picture's other panels.
+_DIGIT_WIDTH = 6  # in pixels, in a cell's font
 _LEGEND = {
     "a winner arrives": WINNER,
     "a winner stays": "#f8e0ab",
@@ -27,9 +28,11 @@ class Moment(NamedTuple):
 def over_time(
     moments: Sequence[Moment], wins: Callable[[Any], bool], spell: Callable[[Any], str], title: str, axis: str
 ) -> Any:
-    """An entry arrives if the column to its left does not hold it."""
+    """An entry arrives if the column to its left does not hold it. Long entries get fewer and wider columns."""
     depth = max(len(moment.held) for moment in moments)
-    shown, slots = spread(moments, MAX_MOMENTS), spread(range(depth), _MAX_SLOTS)
+    longest = max((len(spell(entry)) for entry in shown_entries(moments)), default=1)
+    columns = min(MAX_MOMENTS, WIDTH // (_DIGIT_WIDTH * longest))
+    shown, slots = spread(moments, columns), spread(range(depth), _MAX_SLOTS)
     lines, labels, before = [], list[str](), set[Any]()
     for label, held in shown:
         while label in labels:  # equal labels would share a column
@@ -53,7 +56,13 @@ def over_time(
     chart = panel(
         cells + base.mark_text(fontSize=10, color=INK).encode(text="entry:N"), title, max(30, 17 * len(slots))
     )
-    return chart.properties(width=min(WIDTH, 110 * len(shown)))
+    return chart.properties(width=min(WIDTH, max(110, _DIGIT_WIDTH * longest) * len(shown)))
+
+
+def shown_entries(moments: Sequence[Moment]) -> list[Any]:
+    """The entries in the slots that `over_time` draws, at any of the moments."""
+    slots = spread(range(max(len(moment.held) for moment in moments)), _MAX_SLOTS)
+    return [held[slot] for _, held in moments for slot in slots if slot < len(held) and held[slot] is not None]
 
 
 def of_indices(label: str, indices: Sequence[int]) -> Moment:

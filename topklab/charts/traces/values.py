@@ -28,10 +28,10 @@ class Stretch(NamedTuple):
 
 def panels(row: Row, bounds: Sequence[Stretch] = (), cuts: Sequence[int] = ()) -> list[Any]:
     """`cuts` are columns to mark. There is no panel for a row that the trace kept no outline of."""
-    if row.number >= len(row.outline.best):
+    if row.position >= len(row.outline.best):
         return []
     width = row.outline.width
-    extremes = zip(row.outline.worst[row.number].tolist(), row.outline.best[row.number].tolist(), strict=True)
+    extremes = zip(row.outline.worst[row.position].tolist(), row.outline.best[row.position].tolist(), strict=True)
     bins = [(at * width, worst, best) for at, (worst, best) in enumerate(extremes) if worst <= best]
     numbers = [row.value(key) for _, *keys in bins for key in keys]
     near = [number for number in numbers if abs(number) < _FARTHEST] or [0]
@@ -53,8 +53,9 @@ def panels(row: Row, bounds: Sequence[Stretch] = (), cuts: Sequence[int] = ()) -
         reaches = any(bound.admits(start, start + width, best) for bound in bounds)
         return roles[0 if start in won else 1 if reaches else 2]
 
+    spell = row.speller(best for _, _, best in bins)
     lines = [
-        (start + (width - 1) / 2, height(worst), height(best), f"{row.value(best):.6g}", role(start, best))
+        (start + (width - 1) / 2, height(worst), height(best), spell(best), role(start, best))
         for start, worst, best in bins
     ]
     lines.sort(key=lambda line: -roles.index(line[-1]))  # winners on top

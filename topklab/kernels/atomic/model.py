@@ -2,6 +2,7 @@
 
 import torch
 
+from topklab.core.errors import TraceTooLargeError
 from topklab.core.keys import ordered_keys
 from topklab.core.problem import Problem
 from topklab.core.trace import Step
@@ -19,7 +20,7 @@ def model(
     problem: Problem, plan: AtomicPlan, rows: torch.Tensor, lengths: torch.Tensor | None, steps: list[Step] | None
 ) -> torch.Tensor:
     if steps is not None and rows.numel() * problem.k > _MAX_STEPPED:
-        raise ValueError(
+        raise TraceTooLargeError(
             f"the atomic model traces one operation at a time, so rows * n * k must be at most {_MAX_STEPPED}, "
             f"not {rows.numel() * problem.k}; trace a smaller input, or a CUDA tensor"
         )

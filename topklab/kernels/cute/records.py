@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import torch
 
+from topklab.core.errors import TraceTooLargeError
 from topklab.core.trace import Step
 from topklab.kernels.cute.device.sizes import BINS, PASS_WORDS, PASSES
 from topklab.kernels.cute.network import Stage, indices_in, keys_in
@@ -80,7 +81,7 @@ def trace_words(passes: int, network: Sequence[Stage], width: int) -> int:
 
 def check_size(rows: int, words: int) -> None:
     if rows * words > _MAX_WORDS:
-        raise ValueError(f"a trace holds at most {_MAX_WORDS} counts and keys, not {rows} rows of {words}")
+        raise TraceTooLargeError(f"a trace holds at most {_MAX_WORDS} counts and keys, not {rows} rows of {words}")
 
 
 def register_steps(network: Sequence[Stage], snapshots: Sequence[torch.Tensor]) -> list[Step]:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import torch
 
+from topklab.core.errors import TraceTooLargeError
 from topklab.core.problem import Problem
 from topklab.core.trace import Step
 from topklab.kernels.reduce.plan import launches
@@ -53,7 +54,7 @@ def levels(made: ReducePlan, merges_parts: bool) -> list[Level]:
 def check_size(problem: Problem, made: ReducePlan) -> None:
     slots = problem.rows * made.settings.members * (made.blueprint.along + len(levels(made, False))) * problem.k
     if slots > _MAX_TRACED_SLOTS:
-        raise ValueError(f"this trace would hold {slots} slots and the limit is {_MAX_TRACED_SLOTS}; trace fewer rows")
+        raise TraceTooLargeError(f"this trace would hold {slots} slots and the limit is {_MAX_TRACED_SLOTS}")
 
 
 def steps_of(problem: Problem, made: ReducePlan, snapshots: Iterable[torch.Tensor]) -> list[Step]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
+from topklab.core.errors import TraceTooLargeError
 from topklab.core.problem import Problem
 from topklab.core.trace import Step
 from topklab.kernels.streaming.plan import StreamingPlan
@@ -25,7 +26,7 @@ def new_log(problem: Problem, plan: StreamingPlan, device: torch.device) -> torc
     """Room for [row, sweep, block, slot, (index, key)]."""
     shape = torch.Size((problem.rows, plan.sweeps(problem), plan.blocks(problem), plan.slots))
     if shape.numel() > _MAX_TRACED_SLOTS:
-        raise ValueError(f"a streaming trace holds at most {_MAX_TRACED_SLOTS} slots, not {shape.numel()}")
+        raise TraceTooLargeError(f"a streaming trace holds at most {_MAX_TRACED_SLOTS} slots, not {shape.numel()}")
     return torch.empty((*shape, 2), dtype=torch.int64, device=device)
 
 

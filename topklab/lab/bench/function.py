@@ -22,7 +22,7 @@ from topklab.lab.bench.workloads import Call, Workload
 from topklab.lab.check.judge import Judge
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from topklab.lab.bench.samples import Samples
 
 TopK = Callable[[torch.Tensor, int], Any]
 
@@ -46,8 +46,10 @@ def bench(
     device: torch.device | str | None = None,
     samples: int = 15,
     seed: int = 0,
-) -> "pd.DataFrame":
+) -> "Samples":
     """Time topklab.topk, torch.topk and the one-read floor on one case: a row per sample, as `topklab measure` writes.
+
+    The result is a DataFrame, which a notebook shows as a chart of the medians.
 
     Every result is checked first. A contestant that is wrong, fails or refuses has one row, with its `status` and
     `detail` and no time. Without a GPU, eager calls are timed on the CPU, and `device` and `detail` say so.
@@ -63,7 +65,7 @@ def bench(
         device: by default the GPU, if there is one.
         samples: the most samples to take of each contestant and timing.
     """
-    require("pandas", "measure")  # a missing extra shows now, not after the timing
+    samples_module = require("topklab.lab.bench.samples", "measure")  # A missing pandas shows before the timing.
     where = _device(device)
     if arguments.as_int("samples", samples) < 1:
         raise ValueError(f"samples must be at least 1, not {samples}")
@@ -104,7 +106,7 @@ def bench(
                 x.zero_()
             records += _measure(kind, contestants, workload, values, sorted, inputs, refill, samples)
         manifest = manifest_of(settings, where)
-    frame = table_of(records)
+    frame = samples_module.Samples(table_of(records))
     frame["device"] = manifest["gpu"]["name"] if on_gpu else "cpu"
     if not on_gpu:
         frame.loc[frame.status == "ok", "detail"] = "timed eagerly on the CPU, which says nothing about a GPU"

@@ -2,6 +2,7 @@
 
 import operator
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,10 @@ import torch
 
 from topklab.calls import arrays
 from topklab.core import trace as records
-from topklab.core.errors import require
+from topklab.core.errors import TraceTooLargeError, require
 from topklab.core.outline import Outline, outline_of
 from topklab.dispatch.registry import Editable
-from topklab.lab.trace import files
+from topklab.lab.trace import chosen_rows, files
 from topklab.ops.topk import inspection
 
 
@@ -26,28 +27,37 @@ class Trace(records.Trace):
         source: "gpu" if the kernels recorded the steps, and "model" if the variant's CPU model did. A fork's kernels
             record them on the CPU too, in the "emulator" or in Triton's "interpreter".
         steps: The `Step` records, in order.
-        values, indices: The call's results.
+        values, indices: The call's results. With `rows`, they are [len(rows), k].
+        rows: The numbers of the rows that were traced, or None if all were.
     """
 
     outline: Outline = field(repr=False)
+    rows: tuple[int, ...] | None = None
 
-    def chart(self, row: int = 0) -> Any:
+    def winners(self, row: int) -> list[int]:
+        """The indices that one row gave, without those of empty slots."""
+        position = self._position_of(row)
+        if self.rows is None:
+            return super().winners(row)
+        return [index for index in self.indices[position].tolist() if index >= 0]
+
+    def chart(self, row: int | None = None) -> Any:
         """One row's steps as an Altair chart, under its caption."""
         return self.picture(row).chart()
 
-    def caption(self, row: int = 0) -> str:
+    def caption(self, row: int | None = None) -> str:
         """What happened in one row, in a few sentences."""
         return self.picture(row).caption
 
-    def picture(self, row: int = 0) -> Any:
-        """One row's chart and caption. It shows in JupyterLab with no renderer to set up; a trace shows its first."""
+    def picture(self, row: int | None = None) -> Any:
+        """One row's chart and caption. By default it is the first row that was traced."""
         require("altair", "report")
         require("pandas", "report")
         from topklab.charts.traces import draw
 
-        if not 0 <= operator.index(row) < self.problem.rows:
-            raise IndexError(f"row {row} is out of range for a trace of {self.problem.rows} rows")
-        return draw(self, self.outline, row)
+        if row is None:
+            row = self.rows[0] if self.rows else 0
+        return draw(self, self.outline, row, self._position_of(row))
 
     def frames(self) -> dict[str, Any]:
         """A DataFrame for each kind of step, by its name, with one line per step. The index is the place in `steps`."""
@@ -60,6 +70,16 @@ class Trace(records.Trace):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the trace as JSON, for `topklab.load_trace`."""
         files.save(_fields_of(self), Path(path).expanduser())
+
+    def _position_of(self, row: int) -> int:
+        """Where a row of x is among the rows that were traced."""
+        if not 0 <= operator.index(row) < self.problem.rows:
+            raise IndexError(f"row {row} is out of range for a trace of {self.problem.rows} rows")
+        if self.rows is None:
+            return row
+        if row not in self.rows:
+            raise IndexError(f"row {row} was not traced; trace again with rows=[{row}]")
+        return self.rows.index(row)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         return self.picture()._repr_mimebundle_(**options)
@@ -81,16 +101,30 @@ def trace(
     plan: Any = None,
     lengths: Any = None,
     index_dtype: Any = torch.int64,
+    rows: int | slice | Iterable[int] | None = None,
 ) -> Trace:
     """Run `topk` with these arguments and record its steps.
 
     On a CUDA tensor or a CuPy array the kernels record them, and on a CPU tensor or a NumPy array the variant's model
     does. The trace holds tensors either way.
+
+    Args:
+        rows: The rows to trace, such as `[0, 4095]` or `range(8)`, where a whole batch has too many steps. A copy of
+            them runs with the plan of the whole batch, and the steps keep the rows' numbers in x.
     """
     options = {"variant": variant, "plan": plan, "lengths": lengths, "index_dtype": index_dtype}
     with arrays.on_stream_of(x):
         request, (x, lengths), problem = inspection.checked_call(x, k, dim, largest, sorted, **options)
-        made = inspection.run_traced(request, (x, lengths), problem)
+        try:
+            if rows is not None:
+                numbers = chosen_rows.as_numbers(rows, problem.rows)
+                made, outline = chosen_rows.trace_rows(request, (x, lengths), problem, numbers)
+                return Trace(**_fields_of(made), outline=outline, rows=numbers)
+            made = inspection.run_traced(request, (x, lengths), problem)
+        except TraceTooLargeError as error:
+            if problem.rows == 1:
+                raise
+            raise TraceTooLargeError(f"{error}. Choose fewer rows to trace, as with rows=[0, 1]") from None
         outline = outline_of(x.movedim(request.dim, -1), largest, lengths)
     return Trace(**_fields_of(made), outline=outline)
 

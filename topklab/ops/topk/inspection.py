@@ -10,7 +10,7 @@ from topklab.calls.operator import Inputs
 from topklab.calls.pieces import dense_problem
 from topklab.core import torch_private
 from topklab.core.device import Device
-from topklab.core.errors import UnsupportedError
+from topklab.core.errors import TraceTooLargeError, UnsupportedError
 from topklab.core.problem import Problem, describe
 from topklab.core.trace import Step, Trace
 from topklab.dispatch.choice import choose
@@ -76,18 +76,21 @@ def warmup(
 
 
 def checked_call(*args: Any, **kwargs: Any) -> tuple[TopKRequest, Inputs, Problem]:
-    """For `topk`'s arguments: the request, the readable (x, lengths), and the problem.
-
-    If x's strides fold into no problem, the problem is that of a contiguous copy.
-    """
+    """For `topk`'s arguments: the request, the readable (x, lengths), and the problem."""
     request, inputs, _ = topk.parse(*args, **kwargs)
     request, (x, lengths) = plannable(TOPK, request, inputs)
     if request.k == 0 or x.numel() == 0:
         raise ValueError("no kernel runs for an empty result, so there is no plan")
     x, k, dim = along_axis(request, x)
+    request = request._replace(k=k, dim=dim)
+    return request, (x, lengths), problem_of(request, (x, lengths))
+
+
+def problem_of(request: TopKRequest, inputs: Inputs) -> Problem:
+    """The problem of a checked call. If x's strides fold into none, it is that of a contiguous copy."""
+    x, lengths = inputs
     options = problem_options(request, lengths)
-    problem = describe(x, k, dim, **options) or dense_problem(x, k, dim, **options)
-    return request._replace(k=k, dim=dim), (x, lengths), problem
+    return describe(x, request.k, request.dim, **options) or dense_problem(x, request.k, request.dim, **options)
 
 
 def run_traced(request: TopKRequest, inputs: Inputs, problem: Problem) -> Trace:
@@ -100,7 +103,7 @@ def run_traced(request: TopKRequest, inputs: Inputs, problem: Problem) -> Trace:
         if tensor is not None:
             arguments.check_has_memory(tensor)
     if problem.rows * problem.k > _MAX_TRACED_WINNERS:
-        raise ValueError(f"a trace holds at most {_MAX_TRACED_WINNERS} winners, not {problem.rows * problem.k}")
+        raise TraceTooLargeError(f"a trace holds at most {_MAX_TRACED_WINNERS} winners, not {problem.rows * problem.k}")
     variant, plan, _ = choose(problem, device_of(x.device), request.variant, request.plan)
     values, indices = (x.new_empty(output.shape, dtype=output.dtype) for output in TOPK.outputs(request, inputs))
     tensors = Tensors(x if describe(x, request.k, request.dim) else x.contiguous(), lengths, values, indices)
