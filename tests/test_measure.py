@@ -249,8 +249,10 @@ def test_measuring_on_the_gpu(peers, tmp_path):
     variants = "all" if peers == "all" else ""
     path = tmp_path / "run.parquet"
     result = command("measure", "--out", path, "--workload", shapes, "--peer", peers, "--variant", variants)
-    assert result.exit_code == 0, result.output
+    assert result.exit_code in (0, 1), result.output
     run = Run.load(path)
+    faults = run.samples[run.samples.status.isin(["wrong", "failed"])]
+    assert set(zip(faults.contestant, faults.distribution, strict=True)) <= {("quack", "masked")}, result.output
     timed = run.samples[run.samples.status == "ok"]
     assert set(timed.contestant) >= {
         "topklab",

@@ -45,7 +45,7 @@ def test_the_verdict_names_where_a_router_is_faster(run):
     rival = ours.assign(contestant="rival", role="peer", microseconds=times).query("n == 256")
     verdict = repr(routing.Routers(Run(pd.concat([run.samples, rival]), run.manifest)).verdict())
     assert "is 0.50x to 2.00x on DeepSeek-V3's layer, depending" in verdict
-    assert verdict.endswith("in 1 of 3 cases: rival on DeepSeek-V3 with a batch of 1.")
+    assert verdict.endswith("in 1 of 3 cases, by up to 5.0 µs, on batches of 1.")
 
 
 @pytest.mark.parametrize("layer", cases.LAYERS, ids=lambda layer: layer.name)

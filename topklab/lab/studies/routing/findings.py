@@ -46,19 +46,19 @@ class Routers:
 
     def verdict(self) -> Prose:
         if self.duels.empty:
-            return Prose("No published router ran beside `route`, so this run does not compare them.")
+            return Prose("No other router ran beside `route`, so this run does not compare them.")
         leads = listed(
             f"{span(part.microseconds_peer / part.microseconds, '.2f', 'x')} on {layer}'s layer"
             for layer, part in self.duels.groupby("layer", sort=False)
         )
         lost = self.duels[slower(self.duels.microseconds, self.duels.microseconds_peer)]
-        where = listed(
-            f"{case.contestant_peer} on {case.layer} with a batch of {case.rows}" for case in lost.itertuples()
-        )
+        losses = f"Another is faster by more than noise ({NOISE}) in {len(lost)} of {len(self.duels)} cases"
+        if len(lost):
+            gap = (lost.microseconds - lost.microseconds_peer).max()
+            losses += f", by up to {gap:.1f} µs, on batches of {listed(sorted(lost.rows))}"
         return Prose(
-            f"On the {self._gpu}, the speed of `route` over the fastest published router is {leads}, depending on the "
-            f"batch. A router is faster by more than noise ({NOISE}) in {len(lost)} of {len(self.duels)} cases"
-            + (f": {where}." if len(lost) else ".")
+            f"On the {self._gpu}, the speed of `route` over the fastest other router is {leads}, depending on the "
+            f"batch. {losses}."
         )
 
     def times(self) -> Table:
