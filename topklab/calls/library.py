@@ -20,7 +20,6 @@ class TorchOperator:
     """Translates between a call and the flat arguments of the operator's schema."""
 
     def __init__(self, operator: Operator[Any]) -> None:
-        _LIBRARY.define(operator.name + operator.schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout))
         self.operator = operator
         self.overload = getattr(torch.ops.topklab, operator.name).default
         self.defaults = torch_private.arguments_of(self.overload)
@@ -46,7 +45,9 @@ TORCH_OPERATORS: dict[str, TorchOperator] = {}
 
 def register(operator: _OperatorT) -> _OperatorT:
     """Define the torch operator, for CPU and CUDA tensors of any strides, and for meta and fake ones."""
-    registered = TORCH_OPERATORS[operator.name] = TorchOperator(operator)
+    _LIBRARY.define(operator.name + operator.schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout))
+    registered = TorchOperator(operator)
+    TORCH_OPERATORS[operator.name] = registered
     qualified_name = f"topklab::{operator.name}"
 
     def kernel(function: Any) -> Any:

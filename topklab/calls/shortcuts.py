@@ -36,7 +36,8 @@ _SHORTCUTS_PER_KEY = 4
 def add(operator: Operator[Any], request: Any, inputs: Inputs, allocators: Allocators, runner: Runner) -> None:
     """`paths.call` looks for the shortcut under the operator, the request and the first input's number of elements."""
     key = (operator, request, inputs[0].numel())
-    latest = (_shortcut(operator, request, inputs, allocators, runner), *CALLS.pop(key, ()))
+    earlier = CALLS.pop(key, ())
+    latest = (_shortcut(operator, request, inputs, allocators, runner), *earlier)
     remember(key, latest[:_SHORTCUTS_PER_KEY])
 
 

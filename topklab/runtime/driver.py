@@ -48,7 +48,8 @@ def bind(
             config.hStream = stream
             configured_stream = stream
         (status,) = launch(config, function, parameters, 0)
-        if status and _give_thread_a_context(index):
+        if status and not _thread_has_context():
+            _ensure_context(index)
             (status,) = launch(config, function, parameters, 0)
         if status:
             raise LaunchError(f"CUDA could not launch {source.label}: {status.name}")
@@ -62,7 +63,7 @@ def largest_cluster(index: int) -> int:
     That depends on how many SMs the chip has in one GPC, and on how many of them the stream's context may use.
     """
     with torch.cuda.device(index):
-        _give_thread_a_context(index)
+        _ensure_context(index)
         config = _launch_config(1, _MAX_THREADS_PER_BLOCK, _shared_bytes_per_block(index))
         config.hStream = torch_private.current_stream_handle(index)
         return _checked(driver.cuOccupancyMaxPotentialClusterSize(_empty_kernel(index), config))
@@ -82,7 +83,7 @@ def _empty_kernel(index: int) -> Any:
 
 def _function_in(code: bytes, name: str, index: int) -> Any:
     """Load a kernel, and allow it all the shared memory and the largest clusters that the device has."""
-    _give_thread_a_context(index)
+    _ensure_context(index)
     device = _checked(driver.cuDeviceGet(index))
     library = _checked(driver.cuLibraryLoadData(code, [], [], 0, [], [], 0))
     kernel = _checked(driver.cuLibraryGetKernel(library, name.encode()))
@@ -127,12 +128,14 @@ def _launch_attributes(cluster: int, early: bool) -> list[Any]:
     return attributes
 
 
-def _give_thread_a_context(index: int) -> bool:
-    """If this host thread has no CUDA context yet, make the device's primary one current, and return True."""
-    if int(_checked(driver.cuCtxGetCurrent())):
-        return False
-    _checked(driver.cuCtxSetCurrent(_primary_context(index)))
-    return True
+def _thread_has_context() -> bool:
+    return int(_checked(driver.cuCtxGetCurrent())) != 0
+
+
+def _ensure_context(index: int) -> None:
+    """A thread that has not used CUDA yet has no context, and gets the device's primary one. Others keep theirs."""
+    if not _thread_has_context():
+        _checked(driver.cuCtxSetCurrent(_primary_context(index)))
 
 
 @functools.cache

@@ -164,8 +164,12 @@ TOPKLAB_DEVICE void gather(const Job& job, const SelectSettings& settings) {
     auto [slot, total] = block_exclusive_scan<THREADS>(count, warp_totals);
     if (threadIdx.x == 0 && total > 0) first_target_slot = atomicAdd(&state.gathered, Index(total));
 #pragma unroll
-    for (const Entry entry : entries)
-      if (entry >= threshold) packed[slot++] = entry;
+    for (const Entry entry : entries) {
+      if (entry >= threshold) {
+        packed[slot] = entry;
+        ++slot;
+      }
+    }
     __syncthreads();
 #pragma unroll 2
     for (u32 i = threadIdx.x; i < total; i += THREADS) job.write_to_target(first_target_slot + i, packed[i]);

@@ -54,7 +54,8 @@ TOPKLAB_DEVICE Entry collect_with_rising_bound(const Source& source, Entry bound
       bool found_no_room = false;
 #pragma unroll
       for (Entry& entry : pending) {
-        const bool is_settled = entry < bound || survivor_buffer().append(entry, capacity);
+        bool is_settled = entry < bound;
+        if (!is_settled) is_settled = survivor_buffer().append(entry, capacity);
         if (is_settled) entry = 0;
         else found_no_room = true;
       }

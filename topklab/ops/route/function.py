@@ -66,6 +66,7 @@ def route(
         renormalize, counts = arguments.as_bool("renormalize", renormalize), arguments.as_bool("counts", counts)
     if type(scale) is not float:
         scale = _as_float("scale", scale)
+    scale += 0.0  # -0.0 becomes 0.0. The cache takes the two for equal, so the result would depend on which came first.
     if not isinstance(scores, str):
         raise ValueError(f"scores must be one of the names of a score function, not {scores!r}")
     if weight_dtype is not None:

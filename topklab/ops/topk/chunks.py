@@ -29,7 +29,8 @@ def topk_chunks(
     for chunk in chunks:
         chunk = chunk if device is None else _moved(chunk, device)
         kind = _describe(chunk, dim)
-        if kind != (first := first or kind):
+        first = first or kind
+        if kind != first:
             raise ValueError(f"the chunk that starts at index {n} is {kind}, but the first was {first}")
         size = chunk.shape[dim]
         values, indices = topk(chunk, min(k, size), dim, largest)

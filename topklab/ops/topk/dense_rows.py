@@ -151,24 +151,31 @@ def _repair_threshold(
     if tied_rows == 0:
         return None
 
-    slots = wanted = _equal(values, threshold, has_nan)
-    if 2 * tied_rows <= rows.shape[0]:  # for more, picking the rows out costs more than repairing all of them
+    slots = _equal(values, threshold, has_nan)
+    picks_rows = 2 * tied_rows <= rows.shape[0]  # For more, picking the rows out costs more than repairing them all.
+    if picks_rows:
         picked = repeats.nonzero().view(-1)
-        at_threshold, wanted = at_threshold.index_select(0, picked), slots.index_select(0, picked)
+        at_threshold = at_threshold.index_select(0, picked)
+        wanted = slots.index_select(0, picked)
         slots &= repeats[:, None]
+    else:
+        wanted = slots
 
     counter = torch.int32 if n < 2**31 else torch.int64
     if k * n.bit_length() <= n:
         # There are few slots, so a binary search for each is cheaper than another pass over the row.
         seen = at_threshold.to(counter).cumsum_(1)
         positions = torch.searchsorted(seen, wanted.cumsum(1, dtype=counter))
-        if wanted is slots:
+        if not picks_rows:
             torch.where(slots, positions, indices, out=indices)
             return slots
         positions = positions[wanted]
     else:
         at_threshold = at_threshold.bool()
-        at_threshold &= at_threshold.to(counter).cumsum_(1).le_(wanted.sum(1, True, dtype=counter)).bool()
+        seen = at_threshold.to(counter).cumsum_(1)
+        is_early = seen.le_(wanted.sum(1, True, dtype=counter)).bool()
+        del seen  # It is as large as the batch, and `nonzero` is about to need more.
+        at_threshold &= is_early
         positions = at_threshold.nonzero()[:, 1]
     indices.masked_scatter_(slots, positions)
     return slots

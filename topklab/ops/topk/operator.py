@@ -98,27 +98,28 @@ class TopK(Operator[TopKRequest]):
         return True
 
     def saved(self, request: TopKRequest, inputs: Inputs, outputs: Outputs) -> tuple[torch.Tensor | None, ...]:
-        """Save the indices, and a flag that says whether the rows are ragged.
+        """The indices come first if every slot has a winner, and second if some may be -1, as `lengths` allows.
 
-        Only tensors and None can be saved, so the flag is the indices again, or None. A ragged row may have slots with
-        index -1, which must pass no derivative on.
+        An empty slot passes no derivative on, and seeing to that takes two more operators.
         """
         indices = outputs[1]
-        return indices, None if inputs[1] is None else indices
+        return (indices, None) if inputs[1] is None else (None, indices)
 
     def gradient(self, request: TopKRequest, shape: torch.Size, saved: Inputs, upstream: torch.Tensor) -> torch.Tensor:
-        indices = saved[0].long()
+        indices, ragged_indices = saved
         # The scatter is out of place for the sake of vmap. With expanded zeros it still writes the result only once.
         zeros = upstream.new_zeros(()).expand(shape)
-        if saved[1] is None:
-            return zeros.scatter(request.dim, indices, upstream)
-        return zeros.scatter_add(request.dim, indices.clamp(min=0), upstream.masked_fill(indices < 0, 0))
+        if indices is not None:
+            return zeros.scatter(request.dim, indices.long(), upstream)
+        sources = ragged_indices.long().clamp(min=0)
+        return zeros.scatter_add(request.dim, sources, upstream.masked_fill(ragged_indices < 0, 0))
 
     def tangent(self, request: TopKRequest, saved: Inputs, input_tangent: torch.Tensor) -> torch.Tensor:
-        indices = saved[0].long()
-        if saved[1] is None:
-            return input_tangent.gather(request.dim, indices)
-        return input_tangent.gather(request.dim, indices.clamp(min=0)).masked_fill(indices < 0, 0)
+        indices, ragged_indices = saved
+        if indices is not None:
+            return input_tangent.gather(request.dim, indices.long())
+        sources = ragged_indices.long().clamp(min=0)
+        return input_tangent.gather(request.dim, sources).masked_fill(ragged_indices < 0, 0)
 
     def batched(self, request: TopKRequest, inputs: Inputs) -> Outputs:
         x, lengths = inputs

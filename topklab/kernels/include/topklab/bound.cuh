@@ -108,15 +108,14 @@ class Sample {
   }
 };
 
-// Return the n-th greatest of the threads' best entries, counting from 1, or NO_BOUND if fewer than n threads have one.
-// Here n is a rank, not the row's length. At least n elements reach the result, so it is a certain bound if n >= k, and
-// otherwise a guess.
+// Return the least of the `count` greatest of the threads' best entries, or NO_BOUND if fewer threads have one. At
+// least `count` elements reach the result, so it is a certain bound if count >= k, and otherwise a guess.
 //
 // All threads of the block call it together. `entries` (one for each thread) and `result` are shared memory.
 template <typename Entry, int THREADS>
 TOPKLAB_DEVICE Entry bound_from_bests(BlockRanker<Entry, THREADS>& ranker,
                                       typename BlockRanker<Entry, THREADS>::Scratch& scratch, Entry* entries,
-                                      Entry& result, Entry best, u32 n) {
+                                      Entry& result, Entry best, u32 count) {
   // A thread with no element holds 0, but ranking needs distinct entries, so it uses its thread number instead. If that
   // happens to equal a real entry, the wanted rank may never be reported. The result then stays NO_BOUND, which is
   // safe.
@@ -127,9 +126,9 @@ TOPKLAB_DEVICE Entry bound_from_bests(BlockRanker<Entry, THREADS>& ranker,
   if (threadIdx.x == 0) result = NO_BOUND;
   ranker.prepare(range);
   __syncthreads();
-  ranker.rank(entries, THREADS, n - 1, n, scratch, [&](u32 rank, Entry ranked) {
+  ranker.rank(entries, THREADS, count - 1, count, scratch, [&](u32 rank, Entry ranked) {
     // An entry below THREADS may be a thread's number, which no element need reach.
-    if (rank == n - 1 && ranked >= THREADS) result = ranked;
+    if (rank == count - 1 && ranked >= THREADS) result = ranked;
   });
   __syncthreads();
   return result;
