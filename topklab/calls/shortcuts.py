@@ -19,7 +19,7 @@ from topklab.core.problem import VECTOR_BYTES, address
 from topklab.core.torch_private import (
     current_gpu,
     guard_for,
-    operators_are_intercepted,
+    is_intercepted_past_guards,
     storage_address,
     wants_deterministic_algorithms,
 )
@@ -44,25 +44,28 @@ def add(operator: Operator[Any], request: Any, inputs: Inputs, allocators: Alloc
 def _shortcut(
     operator: Operator[Any], request: Any, example: Inputs, allocators: Allocators, runner: Runner
 ) -> Shortcut:
-    """The shortcut must hold no reference to the example's tensors, or the cache would keep their memory alive."""
+    """The result holds no reference to the example's tensors."""
+    x = example[0]
+    is_like_x = guard_for(x)
+    itemsize = x.itemsize
+    misalignment = address(x) % VECTOR_BYTES
     absent = [place for place, tensor in enumerate(example) if tensor is None]
-    present = [
-        (place, guard_for(tensor), tensor.itemsize, address(tensor) % VECTOR_BYTES)
-        for place, tensor in enumerate(example)
-        if tensor is not None
-    ]
-    to_allocate = [(len(example) + number, allocate) for number, allocate in enumerate(allocators)]
+    further = [(place, _address_finder(tensor)) for place, tensor in enumerate(example) if place and tensor is not None]
     no_addresses = [0] * (len(example) + len(allocators))
-    gpu = example[0].get_device()
-    # Each question to torch costs about 1% of the call, so those that cannot matter to this call are left out.
-    needs_current_gpu = gpu >= 0 and torch.cuda.device_count() > 1
-    needs_no_grad = example[0].requires_grad and operator.is_differentiable(request)
+    placed_allocators = list(enumerate(allocators, len(example)))
+    new_values, new_indices = allocators if len(allocators) == 2 else (None, None)
+    gpu = x.get_device()
+    # Each question to torch costs about 1% of the call, so a call asks only those whose answer can matter to it.
+    needs_current_gpu = x.is_cuda and torch.cuda.device_count() > 1
+    needs_no_grad = x.requires_grad and operator.is_differentiable(request)
     needs_same_determinism = operator.repeatable(request) != request
     was_deterministic = wants_deterministic_algorithms()
 
     def shortcut(inputs: Inputs) -> tuple[Any, ...] | None:
+        x = inputs[0]
         if (
-            operators_are_intercepted()
+            not is_like_x(x)
+            or is_intercepted_past_guards()
             or (needs_current_gpu and current_gpu() != gpu)
             or (needs_no_grad and torch.is_grad_enabled())
             or (needs_same_determinism and wants_deterministic_algorithms() != was_deterministic)
@@ -71,24 +74,29 @@ def _shortcut(
         for place in absent:
             if inputs[place] is not None:
                 return None
+        storage = storage_address(x)
+        start = storage + x.storage_offset() * itemsize
+        if not storage or start % VECTOR_BYTES != misalignment:
+            return None
         addresses = no_addresses.copy()
-        for place, is_alike, itemsize, misalignment in present:
-            tensor = inputs[place]
-            if not is_alike(tensor):
-                return None
-            storage = storage_address(tensor)
-            start = storage + tensor.storage_offset() * itemsize
-            if not storage or start % VECTOR_BYTES != misalignment:
-                return None
-            addresses[place] = start
-        outputs: tuple[Any, ...] = ()
-        for place, allocate in to_allocate:
-            if allocate:
-                output = allocate()
-                addresses[place] = output.data_ptr()
-            else:
-                output = None
-            outputs += (output,)
+        addresses[0] = start
+        if further:
+            for place, find_address in further:
+                addresses[place] = find_address(inputs[place])
+                if not addresses[place]:
+                    return None
+        if new_values and new_indices:  # The commonest case is spelled out, because the loop costs 2% of the call.
+            values, indices = new_values(), new_indices()
+            outputs: tuple[Any, ...] = (values, indices)
+            addresses[-2] = values.data_ptr()
+            addresses[-1] = indices.data_ptr()
+        else:
+            outputs = ()
+            for place, allocate in placed_allocators:
+                output = allocate and allocate()
+                outputs += (output,)
+                if output is not None:
+                    addresses[place] = output.data_ptr()
         try:
             runner(inputs + outputs, addresses)
         except LaunchError:  # `eager.run` will meet the same error, and knows what to do about it.
@@ -96,3 +104,17 @@ def _shortcut(
         return outputs
 
     return shortcut
+
+
+def _address_finder(example: torch.Tensor) -> Callable[[Any], int]:
+    """Gives the address of a further input, or 0 if it is not just like the example."""
+    is_alike = guard_for(example)
+    misalignment = address(example) % VECTOR_BYTES
+
+    def find_address(tensor: Any) -> int:
+        if not is_alike(tensor) or not storage_address(tensor):
+            return 0
+        start = address(tensor)
+        return start if start % VECTOR_BYTES == misalignment else 0
+
+    return find_address

@@ -71,6 +71,15 @@ def operators_are_intercepted() -> bool:
     return _function_mode_is_active() and _C._dispatch_tls_is_dispatch_key_included(torch.DispatchKey.PreDispatch)
 
 
+def is_intercepted_past_guards() -> bool:
+    """The part of `operators_are_intercepted` that a guard from `guard_for` does not notice by itself.
+
+    A guard also compares the thread's dispatch keys, which torch.func, torch.jit.trace and pre-dispatch tracing change.
+    But it ignores the key that a dispatch mode sets, and forward mode sets none.
+    """
+    return _dispatch_mode_count() > 0 or forward_ad._current_level >= 0
+
+
 # Compiling.
 
 # As torch.compiler.disable, but Dynamo is imported at the first call and not with topklab.

@@ -55,12 +55,16 @@ class Kernel(NamedTuple):
             for at, content in zip(buffer.value_offsets, contents, strict=True)
             if isinstance(content, Address)
         ]
+        acquire, release = buffer.lock.acquire, buffer.lock.release  # A `with` statement takes twice as long.
 
         def run(tensors: Sequence[Any], addresses: list[int]) -> None:
-            with buffer.lock:
+            acquire()
+            try:
                 for word, tensor, offset in pointers:
                     words[word] = addresses[tensor] + offset
                 start(buffer.address)
+            finally:
+                release()
 
         return run
 
