@@ -28,6 +28,8 @@ if TYPE_CHECKING:  # Editors and type checkers learn here of the names that `__g
     from topklab.lab.bench.function import bench as bench
     from topklab.lab.check.function import check as check
     from topklab.lab.fork.function import fork as fork
+    from topklab.lab.profile.function import load_profile as load_profile
+    from topklab.lab.profile.function import profile as profile
     from topklab.lab.tensor_files import load_tensor as load_tensor
     from topklab.lab.trace.function import load_trace as load_trace
     from topklab.lab.trace.function import trace
@@ -47,6 +49,8 @@ _LAZY_NAMES = {
     "bench": "topklab.lab.bench.function",
     "check": "topklab.lab.check.function",
     "fork": "topklab.lab.fork.function",
+    "load_profile": "topklab.lab.profile.function",
+    "profile": "topklab.lab.profile.function",
     "load_tensor": "topklab.lab.tensor_files",
     "load_trace": "topklab.lab.trace.function",
     "trace": "topklab.lab.trace.function",

@@ -11,11 +11,10 @@ from types import ModuleType
 
 from topklab.core.errors import CompileError, MissingExtraError, require
 from topklab.runtime.cache import cache_dir
-from topklab.runtime.cubin import OLDEST_CUDA_MAJOR, Cubin, Files, installed_cuda_major
+from topklab.runtime.cubin import OLDEST_CUDA_MAJOR, Cubin, Files, installed_cuda_major, recorded_usage
 from topklab.runtime.frozen import FrozenFiles
 
 _ROOT = Path(__file__).parents[2]
-_REGISTERS, _FRAME_BYTES = 0x2F, 0x11  # EIATTR_REGCOUNT, EIATTR_FRAME_SIZE
 
 # By package, the text that its modules had when they were imported for a build.
 _imported_files: dict[str, Files] = {}
@@ -32,6 +31,7 @@ class CuteSource:
     module: str
     constants: tuple[tuple[str, int], ...]
     frozen: FrozenFiles | None = None  # A fork's files, which take the place of the modules with their names.
+    line_info: bool = False  # Whether the cubin says which source line each instruction came from.
 
     @classmethod
     def of(cls, module: str, **constants: int) -> "CuteSource":
@@ -50,7 +50,7 @@ class CuteSource:
         return dict(by_name[name] for name in sorted(by_name))
 
     def fingerprint(self, files: Files) -> str:
-        return repr((self.module, self.constants)) + "".join(files.values())
+        return repr((self.module, self.constants)) + "line info" * self.line_info + "".join(files.values())
 
     def usable_cuda_majors(self) -> tuple[int, ...]:
         """The DSL brings a toolkit of its own, which may be older than torch's. A newer driver loads its code too."""
@@ -69,9 +69,8 @@ class CuteSource:
         with tempfile.TemporaryDirectory() as folder:
             try:
                 arguments = self._imported(files).compile_arguments(**dict(self.constants))
-                built = cute.compile(
-                    *arguments, options=f"--gpu-arch {arch} --keep-cubin --dump-dir {shlex.quote(folder)}"
-                )
+                options = f"--gpu-arch {arch} --keep-cubin --dump-dir {shlex.quote(folder)}"
+                built = cute.compile(*arguments, options=options + " --generate-line-info" * self.line_info)
             except Exception as error:
                 cause = self.frozen.located(error) if self.frozen else error
                 raise CompileError(
@@ -81,7 +80,8 @@ class CuteSource:
             code = bytes(built.__cubin__)
         if self.read() != files:  # The DSL reads the source from the disk for itself.
             raise CompileError(f"the source of {self.label} changed while it was being compiled; call again")
-        return Cubin(name, code, registers=_attribute(code, _REGISTERS), spill_bytes=_attribute(code, _FRAME_BYTES))
+        registers, spill_bytes = recorded_usage(code)
+        return Cubin(name, code, registers=registers, spill_bytes=spill_bytes)
 
     def _imported(self, files: Files) -> ModuleType:
         """The module as `files` has it. One that was imported before an edit would compile the old text."""
@@ -95,9 +95,3 @@ class CuteSource:
             linecache.checkcache()
             _imported_files[package] = files
         return importlib.import_module(self.module)
-
-
-def _attribute(code: bytes, tag: int) -> int | None:
-    """The DSL keeps the assembler's report to itself, but the cubin's .nv.info section has the same numbers."""
-    at = code.find(bytes((4, tag, 8, 0)))  # a record of 8 bytes: the kernel's symbol, then the value
-    return None if at < 0 else int.from_bytes(code[at + 8 : at + 12], "little")

@@ -3,7 +3,9 @@
 import ctypes
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from topklab.runtime.cubin import Source
 
@@ -61,12 +63,17 @@ class Launch:
         cluster: int = 1,
         early: bool = False,
     ) -> None:
-        from topklab.runtime import driver  # This keeps `import topklab` to torch alone.
-
+        self.source, self.signature, self.grid, self.threads = source, signature, grid, threads
+        self.options = (shared_bytes, cluster, early)
         self._parameters = ParameterBuffer(signature)
-        self._start = driver.bind(source, grid, threads, shared_bytes, cluster, early)
+        # A profile also looks at launches where there is no GPU to bind them to.
+        self._start = None if _REDIRECT.get() else self._bind()
 
     def __call__(self, *arguments: int | float) -> None:
+        if redirect := _REDIRECT.get():
+            redirect(self, arguments)
+            return
+        self._start = self._start or self._bind()
         with self._parameters.lock:
             self._parameters.pack(*arguments)
             self._start(self._parameters.address)
@@ -74,3 +81,22 @@ class Launch:
     def with_rest(self, *rest: int | float) -> Callable[..., None]:
         """Fix the last arguments. The result starts the kernel, given those before them."""
         return lambda *first: self(*first, *rest)
+
+    def _bind(self) -> Callable[[int], None]:
+        from topklab.runtime import driver  # This keeps `import topklab` to torch alone.
+
+        return driver.bind(self.source, self.grid, self.threads, *self.options)
+
+
+Redirect = Callable[[Launch, Sequence[int | float]], None]
+_REDIRECT: ContextVar[Redirect | None] = ContextVar("redirect", default=None)
+
+
+@contextmanager
+def redirected(redirect: Redirect) -> Iterator[None]:
+    """Inside, calling a `Launch` starts nothing, and `redirect` gets it with its arguments."""
+    token = _REDIRECT.set(redirect)
+    try:
+        yield
+    finally:
+        _REDIRECT.reset(token)

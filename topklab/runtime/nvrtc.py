@@ -25,6 +25,7 @@ class CudaSource:
     label: str  # the kernel's name
     macros: tuple[tuple[str, str], ...]
     frozen: FrozenFiles | None = None  # A fork's files, which take the place of the disk.
+    line_info: bool = False  # Whether the cubin says which source line each instruction came from.
 
     @classmethod
     def of(cls, path: Path, name: str, **macros: int | str) -> "CudaSource":
@@ -40,7 +41,9 @@ class CudaSource:
         return with_headers([self.path], self.frozen.files.__getitem__, self._find)
 
     def fingerprint(self, files: Files | None = None) -> str:
-        return repr((self.label, self.macros)) + "\0".join((files or self.read()).values())
+        return (
+            repr((self.label, self.macros)) + "line info" * self.line_info + "\0".join((files or self.read()).values())
+        )
 
     def usable_cuda_majors(self) -> tuple[int, ...]:
         return (installed_cuda_major(),)
@@ -51,6 +54,7 @@ class CudaSource:
             "--std=c++20",
             "--device-int128",
             "--ptxas-options=-v",
+            *(["--generate-line-info"] if self.line_info else []),
             *(f"--include-path={folder}" for folder in self._include_folders()),
             *(f"--define-macro={macro}={value}" for macro, value in self.macros),
         ]

@@ -108,12 +108,14 @@ extern "C" __global__ void __launch_bounds__(1024, 2) atomic_cascade(Tensors ten
   if (SECOND_OF_TWO && slot < k) winners[slot] = scratch.winners[i64(row) * k + slot];
   __syncthreads();
 
+  TOPKLAB_PHASE("insert");
   const Recorder recorders = Recorder{scratch.trace, k, scratch.trace_capacity}.at(row * (scratch.blocks + 1ll));
   Walker walker{{slots, k, recorders.at(block), block}, Stage(winners, k)};
   u64* block_best = scratch.block_best + i64(row) * scratch.blocks;
   walker.walk(Row<Bits>(tensors, layout, row), VECTOR > 1 ? 1 : layout.axis_stride, block, scratch.blocks, block_best);
   __syncthreads();
 
+  TOPKLAB_PHASE("merge");
   if (slot >= k) return;
   if (TRACE) recorders.at(block).final_slots()[slot] = slots[slot];
   if (FIRST_OF_TWO && slot == 0) block_best[block] = slots[0];

@@ -10,6 +10,7 @@ using Bits = Ranking::Bits;
 
 // Values are read back from the input, because a key has lost a zero's sign and a NaN's payload.
 extern "C" __global__ void atomic_unpack(Tensors tensors, Layout layout, const u64* slots) {
+  TOPKLAB_PHASE("unpack");
   const i64 at = i64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (at >= layout.rows * layout.k) return;
   const Row<Bits> row(tensors, layout, at / layout.k);

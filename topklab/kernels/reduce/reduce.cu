@@ -69,10 +69,13 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1)
   const Row<Bits> row(tensors, layout, member.has_row ? member.row : 0);
   Recorder recorder(teams, member, layout.k);
   Accumulator accumulators[WIDTH];
+  TOPKLAB_PHASE("read");
   if constexpr (MERGES_PARTS) read_parts(accumulators[0], teams, layout, member, recorder);
   else read_share(accumulators, row, layout, member, recorder);
+  TOPKLAB_PHASE("merge");
   merge_team(accumulators, teams, member, depth_for(layout.k), recorder);
 
+  TOPKLAB_PHASE("write");
   if (!member.is_first) return;
   if (is_last) write_winners(accumulators, row, tensors, layout);
   else write_part(accumulators, teams, layout, member);

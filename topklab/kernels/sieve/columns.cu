@@ -123,6 +123,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS_PER_SM)
   segment.length = max_of(0ll, min_of(i64(span), row.length - i64(segment.first_index)));
   const u32 tiles = (span + TILE_POSITIONS - 1) / TILE_POSITIONS;
 
+  TOPKLAB_PHASE("bound");
   Entry bound = certain_bound(lists, segment, span, k);
   if (TRACED && warp == 0 && row_number < layout.rows) {
     u32 reaching = 0;
@@ -133,6 +134,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS_PER_SM)
 
   // The tiles are taken from the two ends in turn. Read from one end, an ascending row would beat its bound with every
   // element. This way a sorted row shows its winners in the first two tiles.
+  TOPKLAB_PHASE("filter");
   RowTest with_ties = segment.test_with_ties(bound);
   for (u32 turn = 0; turn < tiles; ++turn) {
     const u32 tile = turn % 2 ? tiles - 1 - turn / 2 : turn / 2;
@@ -148,8 +150,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS_PER_SM)
     }
   }
 
+  TOPKLAB_PHASE("rank");
   admit_next_kernel();
   keep_best(lists, k);
+  TOPKLAB_PHASE("write");
   if (row_number >= layout.rows) return;
   const Output output(tensors, layout, row, codec);
   for (u32 rank = warp; rank < k; rank += WARPS) {

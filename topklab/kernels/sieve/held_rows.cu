@@ -33,11 +33,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS_PER_SM)
   const RowSegment part = part_of(whole_row, cluster.block, cluster.blocks);
 
   // Load, and find the bound.
+  TOPKLAB_PHASE("load");
   const ThreadItems<THREADS, ITEMS_PER_THREAD> items(part, threadIdx.x);
   const Entry best = items.best();
+  TOPKLAB_PHASE("bound");
   const Entry bound = bound_from_bests(buffer.ranker, buffer.scratch, buffer.entries, buffer.bound, best, k);
 
   // Filter. Only the k threads whose best reaches the bound have any survivor, and most of those have no second one.
+  TOPKLAB_PHASE("filter");
   EntryRange range;
   if (best >= bound) {
     const auto keep = [&](Entry entry) {

@@ -112,6 +112,7 @@ TOPKLAB_DEVICE void choose_splitters(Shared& shared, const Entry* survivors, con
 TOPKLAB_DEVICE void scatter_to_buckets(const Job& job, const BucketSettings& settings) {
   Shared& shared = dynamic_shared<Shared>();
   const Partition partition(job, settings);
+  TOPKLAB_PHASE("scatter");
   const u32 tile_start = min_of(job.part * partition.tile_size, partition.count);
   const u32 tile_size = min_of(partition.tile_size, partition.count - tile_start);
   Entry entries[ITEMS_PER_THREAD];
@@ -228,6 +229,7 @@ __device__ __noinline__ void sort_next_round(Bucket bucket, Entry last_written) 
 TOPKLAB_DEVICE void rank_buckets(const Job& job, const BucketSettings& settings) {
   Shared& shared = dynamic_shared<Shared>();
   const Partition partition(job, settings);
+  TOPKLAB_PHASE("rank");
   const Bucket bucket(job, settings, partition);
   job.fill_empty_slots();
   if (bucket.first_rank >= job.winners) return;
@@ -257,6 +259,7 @@ TOPKLAB_DEVICE void rank_buckets(const Job& job, const BucketSettings& settings)
     __syncthreads();
     sort_entries(shared, bucket.size, winners);
   }
+  TOPKLAB_PHASE("write");
   write(0, winners);
 }
 

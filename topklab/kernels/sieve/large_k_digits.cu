@@ -53,6 +53,7 @@ TOPKLAB_DEVICE void count_digits(const Job& job, const DigitSettings& settings) 
   constexpr int IGNORED = BINS;  // an extra bin for the entries that take no part; counting is quicker than a branch
   __shared__ u32 histogram[BINS + 1];
   const Entry least = least_sorted_entry(job);
+  TOPKLAB_PHASE("count digits");
   histogram[threadIdx.x] = 0;
   __syncthreads();
   for_each_tile<THREADS, ITEMS_PER_THREAD>(chunk_of(job, settings), [&](const Entry(&entries)[ITEMS_PER_THREAD]) {
@@ -66,6 +67,7 @@ TOPKLAB_DEVICE void count_digits(const Job& job, const DigitSettings& settings) 
 // Each warp replaces the counts of one bin with their inclusive scan.
 TOPKLAB_DEVICE void scan_counts(const Job& job, const DigitSettings& settings) {
   constexpr int IN_FLIGHT = 8;
+  TOPKLAB_PHASE("scan");
   Index* const counts = counts_of(job, settings, job.part * WARPS + warp_id());
   Index carry = 0;  // the sum of all counts so far
   // The condition is that of lane 0, since the lanes must stay together for the shuffles.
@@ -161,6 +163,7 @@ TOPKLAB_DEVICE void scatter_by_digit(const Job& job, const DigitSettings& settin
   __shared__ Index target_offsets[BINS];  // for each bin, what turns a slot of the sorted tile into one of the target
   __shared__ Index warp_totals[WARPS];
 
+  TOPKLAB_PHASE("scatter");
   // Thread b looks after bin b, and knows the target slot of the chunk's next entry in that bin.
   const Index* const counts = counts_of(job, settings, threadIdx.x);
   const Index target_size = settings.is_last_pass ? job.winners : settings.room;

@@ -30,13 +30,16 @@ TOPKLAB_DEVICE void guess(const Job& job, const GuessSettings& settings) {
     Entry bound;
   };
   if (job.part > 0) {
+    TOPKLAB_PHASE("prefetch");
     prefetch_piece(job.row, job.part - 1);
     return;
   }
   Entry bound = NO_BOUND;
   if (settings.sample_every != 0) {
     Shared& shared = dynamic_shared<Shared>();
+    TOPKLAB_PHASE("sample");
     const Entry best = Sample<RowSegment, THREADS, SAMPLES_IN_FLIGHT>(job.row, settings.sample_every).best();
+    TOPKLAB_PHASE("bound");
     bound = bound_from_bests(shared.ranker, shared.scratch, shared.entries, shared.bound, best, settings.sample_rank);
   }
   for (u32 bin = threadIdx.x; bin < settings.bins_to_clear; bin += THREADS)
@@ -53,6 +56,7 @@ TOPKLAB_DEVICE void filter(const Job& job, const GuessSettings& settings) {
   constexpr Index MAX_SEGMENT = 1 << 30;  // that a Filter takes
   using RowFilter = Filter<RowSegment, /*QUEUED_LOADS=*/1>;
   __shared__ RowFilter::Queue queues[WARPS];
+  TOPKLAB_PHASE("filter");
   Entry* const survivors = job.buffer(SURVIVORS);
   const u32 warp = warp_id();
   const auto keep = [&](Entry entry) {

@@ -124,6 +124,7 @@ TOPKLAB_DEVICE void choose_bin(const Job& job, u32 digit, CountOf count_of) {
 TOPKLAB_DEVICE void select_digit(const Job& job, const SelectSettings& settings) {
   __shared__ Histogram histogram;
   if (select_is_done(job)) return;
+  TOPKLAB_PHASE("select", settings.digit);
   fill_histogram(job, settings.digit, histogram);
   Index* const row_histogram = settings.table + u64(job.row_number) * SELECT_BINS;
   for_each_bin([&](u32 bin) {
@@ -156,6 +157,7 @@ TOPKLAB_DEVICE void gather(const Job& job, const SelectSettings& settings) {
     settings.trace[job.row_number].survivors = state.survivors;
   if (settings.target == SURVIVORS && job.guess_held()) return;  // the filter has put them there already
 
+  TOPKLAB_PHASE("gather");
   const Entry threshold = max_of(state.threshold, Entry(NO_BOUND));
   for_each_source_tile(job, job.row, [&](const Entry(&entries)[ITEMS_PER_THREAD]) {
     u32 count = 0;
@@ -187,6 +189,7 @@ TOPKLAB_DEVICE void select_in_block(const Job& global_job, const SelectSettings&
   else if (threadIdx.x == 0) job.reset_state(NO_BOUND);  // `guess` was not launched
   __syncthreads();
   for (u32 digit = 0; !select_is_done(job); ++digit) {
+    TOPKLAB_PHASE("select", digit);
     fill_histogram(job, digit, histogram);
     choose_bin(job, digit, [&](u32 bin) { return histogram[bin]; });
     __syncthreads();

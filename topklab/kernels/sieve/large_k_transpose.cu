@@ -27,6 +27,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     large_k_transpose(const Tensors tensors, const Layout layout, const Settings settings) {
   await_previous_kernel();
   admit_next_kernel();
+  TOPKLAB_PHASE("write");
   // There are two passes so that all loads are in flight before the first store.
   Entry entries[ITEMS_PER_THREAD];
   for_each_output_slot(tensors, layout, settings, [&](int item, const Job& job, u64 rank) {

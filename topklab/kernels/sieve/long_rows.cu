@@ -64,8 +64,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS_PER_SM)
   Entry bound = NO_BOUND;
   EntryRange range;
   if (!MERGES && !settings.sample_every && segment.length <= capacity) {
+    TOPKLAB_PHASE("load");
     keep_all(part_of(segment, cluster.block, cluster.blocks), range);
   } else {
+    TOPKLAB_PHASE("sample");
     // Both constructors start their loads, so the filter's first tile arrives while the guess is being made. Every
     // block of a cluster takes the same sample and so makes the same guess, which is quicker than telling each other.
     Sample<Segment, THREADS> sample(segment, settings.sample_every);
@@ -73,10 +75,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS_PER_SM)
     Filter<Segment> filter(segment, buffer.queues[warp], warp * cluster.blocks + cluster.block, WARPS * cluster.blocks);
     if (settings.sample_every != 0) {
       const Entry best = sample.best();
+      TOPKLAB_PHASE("bound");
       bound = bound_from_bests(buffer.ranker, buffer.scratch, buffer.entries, buffer.bound, best, settings.sample_rank);
     } else {
       __syncthreads();  // no thread may append before the count is cleared
     }
+    TOPKLAB_PHASE("filter");
     filter.run(bound, [&](Entry entry) {
       range.include(entry);
       buffer.append(entry, capacity);

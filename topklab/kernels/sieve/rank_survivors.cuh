@@ -119,6 +119,7 @@ TOPKLAB_DEVICE void rank_survivors(Cluster cluster, SurvivorCount survivors, con
                                    u32 capacity, bool sorted, Emit emit) {
   SurvivorBuffer& buffer = survivor_buffer();
   u32 count = survivors.total;
+  TOPKLAB_PHASE("rank");
 
   // In a cluster, `count` is the total of all blocks, because block 0's buffer must hold all their survivors.
   //
@@ -126,7 +127,9 @@ TOPKLAB_DEVICE void rank_survivors(Cluster cluster, SurvivorCount survivors, con
   // reached that bound, so it cannot drop a winner, and the second read starts from it. If it was too high, it may have
   // dropped winners, and the second read starts without one.
   if (count > capacity || (count < k && bound != NO_BOUND)) {
+    TOPKLAB_PHASE("read again");
     count = read_again(segment, count < k ? NO_BOUND : bound, k, capacity, cluster.block, cluster.blocks);
+    TOPKLAB_PHASE("rank");
   } else if (cluster.blocks > 1 && cluster.block == 0) {
     pull_survivors(cluster, survivors);
   }
@@ -134,7 +137,7 @@ TOPKLAB_DEVICE void rank_survivors(Cluster cluster, SurvivorCount survivors, con
   // A block that ended would take its shared memory with it, so all wait at the end until block 0 has read theirs.
   if (cluster.blocks > 1) cluster_arrive();
   if (cluster.block == 0) {
-    buffer.ranker.rank(buffer.entries, count, sorted ? 0 : k - 1, k, buffer.scratch, emit);
+    buffer.ranker.rank</*WRITES=*/true>(buffer.entries, count, sorted ? 0 : k - 1, k, buffer.scratch, emit);
 #pragma unroll 1
     for (u32 rank = count + threadIdx.x; rank < k; rank += THREADS) emit(rank, 0);
   }

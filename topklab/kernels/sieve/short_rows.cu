@@ -148,11 +148,14 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const bool writes_trace = TRACED && member() == 0 && row_number < layout.rows;
 
   // Load, find the bound, and filter.
+  TOPKLAB_PHASE("load");
   Items items;
   Mask survivors = load_items(segment, items);
   Key bound = Ordering::WORST;
   if constexpr (HAS_BOUND) {
+    TOPKLAB_PHASE("bound");
     bound = certain_bound(items, k);
+    TOPKLAB_PHASE("filter");
     survivors &= RowTest::at_least(bound).passing(items);
   }
   if constexpr (TRACED) {
@@ -176,9 +179,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   __syncwarp();
 
   // Rank, and write.
+  TOPKLAB_PHASE("rank");
   Entry slots[SLOTS_PER_THREAD];
   const u32 count = broadcast<TEAM>(list_end, TEAM - 1);
   sort_survivors(segment, memory.survivor_positions, count, k, slots);
+  TOPKLAB_PHASE("write");
   const Output output(tensors, layout, row, segment.codec);
   if constexpr (SLOTS_PER_THREAD == 1) {
     if (row_number < layout.rows && member() < k) output.write(member(), slots[0]);

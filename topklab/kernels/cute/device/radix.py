@@ -33,6 +33,7 @@ from topklab.kernels.cute.device.sizes import (
     TOTALS_WORDS,
     WARP,
 )
+from topklab.kernels.cute.device.timer import TimerBuffer, phase, start_timer, stop_timer, timer_argument
 
 # The words of Block.state. THRESHOLD is the lowest key that begins with the bytes chosen so far.
 THRESHOLD, REMAINING, ABOVE, TIED = range(STATE_WORDS)
@@ -54,29 +55,40 @@ class Tile(NamedTuple):
     loads: int
 
 
-def compile_arguments(vector: int, loads: int, stable: bool, traced: bool) -> tuple[object, ...]:
-    return launch, *run_time_arguments(), Tile(vector, loads), stable, traced
+def compile_arguments(vector: int, loads: int, stable: bool, traced: bool, timed: bool = False) -> tuple[object, ...]:
+    return launch, *run_time_arguments(), timer_argument(timed), Tile(vector, loads), stable, traced
 
 
 @cute.jit
-def launch(call: Call, blocks: Int32, threads: Int32, tile: Constexpr, stable: Constexpr, traced: Constexpr) -> None:
-    kernel = radix_topk(call, tile, stable, traced)
+def launch(
+    call: Call,
+    blocks: Int32,
+    threads: Int32,
+    timer: TimerBuffer | None,
+    tile: Constexpr,
+    stable: Constexpr,
+    traced: Constexpr,
+) -> None:
+    kernel = radix_topk(call, timer, tile, stable, traced)
     kernel.launch(grid=(blocks, 1, 1), block=(threads, 1, 1), max_number_threads=(RADIX_MOST_THREADS, 1, 1))
 
 
 @cute.kernel
-def radix_topk(call: Call, tile: Constexpr, stable: Constexpr, traced: Constexpr) -> None:
+def radix_topk(call: Call, timer: TimerBuffer | None, tile: Constexpr, stable: Constexpr, traced: Constexpr) -> None:
     keep_parameters(call)
+    start_timer(timer)
     block, row = this_block(), locate(call, cute.arch.block_idx()[0])
     wanted, width = cutlass.min(Int32(call.k), row.length), cutlass.max(call.keep, Int32(WARP))
     clear(block, wanted, width)
     for number in range_constexpr(PASSES):
         cute.arch.sync_threads()
+        phase("pass", number + 1)
         count_bytes(call, row, block, number, tile)
         cute.arch.sync_threads()
         if cute.arch.make_warp_uniform(block.thread >> 5) == 0:
             choose_byte(row, block, number, traced)
     cute.arch.sync_threads()
+    phase("gather")
     if const_expr(stable):
         gather_in_order(call, row, block, wanted, tile)
     else:
@@ -87,11 +99,14 @@ def radix_topk(call: Call, tile: Constexpr, stable: Constexpr, traced: Constexpr
         for position in range(block.thread, width, block.threads):
             block_sort.record(sorter, 0, position, block.entries[position], traced)
     if call.sorted != 0:
+        phase("sort")
         block_sort.sort(sorter, call.keep, stable, traced)
+    phase("write")
     rank = block.thread
     while rank < Int32(call.k):
         write_winner(call, row, rank, block.entries[rank])
         rank = rank + block.threads
+    stop_timer()
 
 
 def this_block() -> Block:

@@ -23,6 +23,7 @@ from topklab.kernels.cute.device.rows import (
     write_winner,
 )
 from topklab.kernels.cute.device.sizes import REGISTER_MOST_THREADS, WARP
+from topklab.kernels.cute.device.timer import TimerBuffer, phase, start_timer, stop_timer, timer_argument
 
 
 class Warp(NamedTuple):
@@ -31,30 +32,38 @@ class Warp(NamedTuple):
     cursor: cute.Tensor  # the address of the next snapshot
 
 
-def compile_arguments(slots: int, traced: bool) -> tuple[object, ...]:
-    return launch, *run_time_arguments(), slots, traced
+def compile_arguments(slots: int, traced: bool, timed: bool = False) -> tuple[object, ...]:
+    return launch, *run_time_arguments(), timer_argument(timed), slots, traced
 
 
 @cute.jit
-def launch(call: Call, blocks: Int32, threads: Int32, slots: Constexpr, traced: Constexpr) -> None:
-    kernel = register_topk(call, slots, traced)
+def launch(
+    call: Call, blocks: Int32, threads: Int32, timer: TimerBuffer | None, slots: Constexpr, traced: Constexpr
+) -> None:
+    kernel = register_topk(call, timer, slots, traced)
     kernel.launch(grid=(blocks, 1, 1), block=(threads, 1, 1), max_number_threads=(REGISTER_MOST_THREADS, 1, 1))
 
 
 @cute.kernel
-def register_topk(call: Call, slots: Constexpr, traced: Constexpr) -> None:
+def register_topk(call: Call, timer: TimerBuffer | None, slots: Constexpr, traced: Constexpr) -> None:
     keep_parameters(call)
+    start_timer(timer)
     thread, warps = cute.arch.thread_idx()[0], cute.arch.block_dim()[0] >> 5
     number = Int64(cute.arch.block_idx()[0]) * Int64(warps) + Int64(cute.arch.make_warp_uniform(thread >> 5))
     if number < call.rows:
         row = locate(call, Int32(number))
         warp = Warp(thread & WARP - 1, cute.make_rmem_tensor(slots, Int64), cute.make_rmem_tensor(1, Int64))
         warp.cursor[0] = row.trace
+        phase("load")
         load(call, row, warp, slots)
         snapshot(warp, slots, traced)
+        phase("sort runs")
         sort_runs(warp, call.keep, slots, traced)
+        phase("fold runs")
         fold_runs(warp, call.keep, slots, traced)
+        phase("write")
         store(call, row, warp, slots)
+    stop_timer()
 
 
 def load(call: Call, row: Row, warp: Warp, slots: int) -> None:

@@ -71,8 +71,9 @@ class BlockRanker {
   // exact. The `from` greatest entries share the ranks below `from` in any order. So (from, to) = (0, k) gives the top
   // k sorted, and (k - 1, k) gives them unsorted, except that the k-th comes last.
   //
-  // `entries` is used as spare room, so its contents are lost. `emit` may write to it.
-  template <typename Emit>
+  // `entries` is used as spare room, so its contents are lost. `emit` may write to it. A caller whose `emit` writes
+  // the outputs sets WRITES, and a profile then shows the last step as the phase "write".
+  template <bool WRITES = false, typename Emit>
   TOPKLAB_DEVICE void rank(Entry* entries, u32 count, u32 from, u32 to, Scratch& scratch, Emit emit) {
     // Scatter.
     const Slices slices(warp_ranges[threadIdx.x % WARPS]);
@@ -97,6 +98,7 @@ class BlockRanker {
 
     // Count. No bucket with a wanted rank is crowded now, so all of them lie within MAX_BUCKET slots of from..to. An
     // entry outside those buckets keeps its slot as its rank.
+    if constexpr (WRITES) TOPKLAB_PHASE("write");
     for_each_slot(min_of(count, to + MAX_BUCKET), [&](u32 slot) {
       const Entry entry = scratch.scattered[slot];
       if (slot + MAX_BUCKET <= from) {

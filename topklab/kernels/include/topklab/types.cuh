@@ -1,5 +1,6 @@
 // Integer names, and the few tools of the standard library that we need. NVRTC has no standard library.
 #pragma once
+#include "topklab/phase.cuh"  // so that any device function can mark a phase
 
 #define TOPKLAB_DEVICE __device__ __forceinline__
 

@@ -11,11 +11,12 @@ from topklab.integrations.override import Override
 from topklab.lab.bench.autotune import Tuning
 from topklab.lab.check.report import Report
 from topklab.lab.fork.function import Fork
+from topklab.lab.profile.result import Profile
 from topklab.lab.trace.function import Trace
 from topklab.ops.route.layer import Routing
 
 # A user gets these from the public functions, and never has to import them.
-_RESULT_TYPES = (Explanation, Fork, Override, Report, Routing, Trace, Tuning)
+_RESULT_TYPES = (Explanation, Fork, Override, Profile, Report, Routing, Trace, Tuning)
 _MAX_LINE = 110
 
 
