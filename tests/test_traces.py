@@ -90,6 +90,7 @@ def test_pictures_hold_the_traces_numbers():
     chosen = {(line["byte"], line["count"]) for line in lines_with(spec, "byte") if line["role"].startswith("chosen")}
     assert chosen == {(step.byte, step.histogram[step.byte]) for step in trace.of(RadixPass) if step.row == 1}
     (slider,) = spec["params"]
+    assert "data-lm-suppress-shortcuts" in slider["bind"], "JupyterLab would take the arrow keys"
     assert slider["bind"]["max"] == len(trace.of(BitonicStage)) // 2 == 6
     assert [line["index"] for line in lines_with(spec, "rank") if line["number"] == 6] == trace.indices[1].tolist()
 

@@ -8,6 +8,7 @@ import altair as alt
 __all__ = ["VEGA_LITE", "enable"]
 
 VEGA_LITE = "application/vnd.vegalite.v5+json"  # the newest that JupyterLab knows; our charts use nothing newer
+STAGE_SLIDER = "topklab_stage"  # the name of the parameter that steps through a trace's picture
 
 
 def enable() -> None:
@@ -49,4 +50,22 @@ def _offline_class(kind: type) -> type:
 
 
 def _bundle(spec: dict[str, Any], **_: Any) -> dict[str, Any]:
-    return {VEGA_LITE: spec, "text/plain": f"<chart: {spec.get('description', 'Vega-Lite')}>"}
+    return bundle(spec, f"<chart: {spec.get('description', 'Vega-Lite')}>")
+
+
+def bundle(spec: dict[str, Any], text: str) -> dict[str, Any]:
+    """The output of a notebook's cell for a Vega-Lite spec. A terminal shows `text` in its place."""
+    if "params" in spec:
+        spec = spec | {"params": [_with_arrow_keys(param) for param in spec["params"]]}
+    return {VEGA_LITE: spec, "text/plain": text}
+
+
+def _with_arrow_keys(param: dict[str, Any]) -> dict[str, Any]:
+    """JupyterLab takes the arrow keys for its own commands, unless a slider has the attribute that is set here.
+
+    Vega copies attributes only to kinds of input that it does not know. It does not know "Range", but a browser does.
+    Such an input gives its value as text, so only a slider that is read through `toNumber` may be changed this way.
+    """
+    if param["name"] != STAGE_SLIDER:
+        return param
+    return param | {"bind": param["bind"] | {"input": "Range", "data-lm-suppress-shortcuts": "true"}}

@@ -6,12 +6,14 @@ from typing import Any
 
 import altair as alt
 
+from topklab.charts.renderer import STAGE_SLIDER
 from topklab.charts.traces.picture import ACTIVE, INK, REST, WIDTH, WINNER, Picture, Row, colours, counted, marks, panel
 from topklab.core.integers import ceil_div
 from topklab.kernels.cute.records import BitonicStage, Load
 
 _MAX_WIRES = 32  # a wider network shows its swaps per stage
 _MAX_BARS = 64  # more positions share a bar
+_AT_THE_SLIDER = f"datum.number === toNumber({STAGE_SLIDER})"
 
 
 def draw(row: Row) -> Picture:
@@ -33,7 +35,8 @@ def effort(stages: Sequence[BitonicStage]) -> str:
 
 def panels(row: Row, keys: Sequence[int], indices: Sequence[int], stages: Sequence[BitonicStage]) -> list[Any]:
     """`keys` and `indices` are the entries before the first stage."""
-    slider = alt.param(name="stage", value=0, bind=alt.binding_range(min=0, max=len(stages), step=1, name="stage "))
+    control = alt.binding_range(min=0, max=len(stages), step=1, name="stage ")
+    slider = alt.param(name=STAGE_SLIDER, value=0, bind=control)
     x = (
         alt.X("stage:Q", title="stage")
         .scale(domain=[-0.5, len(stages) + 0.5], nice=False)
@@ -41,7 +44,7 @@ def panels(row: Row, keys: Sequence[int], indices: Sequence[int], stages: Sequen
     )
     band = marks([(at - 0.5, at + 0.5, at) for at in range(len(stages) + 1)], "stage stop number")
     band = band.mark_rect(color=WINNER, opacity=0.2).encode(x=x, x2="stop:Q")
-    band = band.transform_filter(alt.datum.number == slider)
+    band = band.transform_filter(_AT_THE_SLIDER)
     width = len(_pairs(stages[0])) * 2
     if width <= _MAX_WIRES:
         network = panel(band + _comparators(stages, x, width), "The network", max(60, 7 * width))
@@ -49,7 +52,7 @@ def panels(row: Row, keys: Sequence[int], indices: Sequence[int], stages: Sequen
         swaps = marks([(at, len(stage.exchanges)) for at, stage in enumerate(stages, 1)], "stage swaps")
         bars = swaps.mark_bar(color=ACTIVE, size=min(24, 0.7 * WIDTH / (len(stages) + 1))).encode(x=x, y="swaps:Q")
         network = panel(band + bars, f"The network's {width:,} wires, as swaps per stage", 80)
-    return [network, _entries(row, keys, indices, stages, width, slider).add_params(slider)]
+    return [network, _entries(row, keys, indices, stages, width).add_params(slider)]
 
 
 def _pairs(stage: BitonicStage) -> list[tuple[int, int]]:
@@ -80,9 +83,7 @@ def _comparators(stages: Sequence[BitonicStage], x: alt.X, width: int) -> Any:
     )
 
 
-def _entries(
-    row: Row, keys: Sequence[int], indices: Sequence[int], stages: Sequence[BitonicStage], width: int, slider: Any
-) -> Any:
+def _entries(row: Row, keys: Sequence[int], indices: Sequence[int], stages: Sequence[BitonicStage], width: int) -> Any:
     """A bar's height is its key's rank, which draws NaN and infinities as well as any number."""
     rank: dict[int, float] = {
         key: at for at, key in enumerate(sorted({k for k, i in zip(keys, indices, strict=True) if i >= 0}), 1)
@@ -103,7 +104,7 @@ def _entries(
                 key, wins, index = max(held)
                 lines.append((at, first, rank[key], spell(key), index, "winner" if wins else "the rest"))
     bars = marks(lines, "number position rank value index role").mark_bar()
-    bars = bars.transform_filter(alt.datum.number == slider).encode(
+    bars = bars.transform_filter(_AT_THE_SLIDER).encode(
         x=alt.X("position:O")
         .scale(domain=list(range(0, width, group)))
         .axis(labelAngle=0, values=list(range(0, width, 1 if width <= _MAX_WIRES else width // 16))),
@@ -113,10 +114,10 @@ def _entries(
         color=colours({"winner": WINNER, "the rest": REST}),
         tooltip=["value:N", "index:Q"],
     )
-    notes = [(0, "Stage 0 is the row before the network.")]
+    notes = [(0, "Stage 0 is before the network. Move the slider below, or click it and use the arrow keys.")]
     notes += [(at, _in_words(at, stage)) for at, stage in enumerate(stages, 1)]
     note = marks(notes, "number note").mark_text(align="left", x=0, y=-10, color=INK, fontSize=12)
-    note = note.encode(text="note:N").transform_filter(alt.datum.number == slider)
+    note = note.encode(text="note:N").transform_filter(_AT_THE_SLIDER)
     shared = f", the best of each {group}" if group > 1 else ""
     return panel(bars + note, f"The entries after the slider's stage{shared}", 110)
 

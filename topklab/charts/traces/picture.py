@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import altair as alt
 import pandas as pd
 
-from topklab.charts.renderer import VEGA_LITE
+from topklab.charts.renderer import bundle
 from topklab.charts.theme import BLUE, INK, ORANGE, themed
 from topklab.core.keys import dtype_name, value_of_key
 from topklab.core.outline import Outline
@@ -89,7 +89,7 @@ class Picture:
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         with alt.data_transformers.disable_max_rows():  # A long sorting network has more marks than Altair allows.
-            return {VEGA_LITE: self.chart().to_dict(validate=False), "text/plain": repr(self)}
+            return bundle(self.chart().to_dict(validate=False), repr(self))
 
 
 def marks(lines: Sequence[Sequence[Any]], columns: str) -> alt.Chart:

@@ -31,9 +31,9 @@ class Samples(pd.DataFrame):
             spec = self.chart().to_dict()
         except MissingExtraError:
             return {"text/html": table._repr_html_(), "text/plain": repr(table)}
-        from topklab.charts.renderer import VEGA_LITE
+        from topklab.charts.renderer import bundle
 
-        return {VEGA_LITE: spec, "text/plain": repr(table)}
+        return bundle(spec, repr(table))
 
     def _repr_html_(self) -> None:
         """JupyterLab prefers HTML to a chart, so pandas' table would hide it."""
