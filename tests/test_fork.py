@@ -334,7 +334,7 @@ def test_a_missing_barrier_is_found_without_a_gpu():
     options = {"device": "cpu", "shapes": [(2, 10000, 16)], "trials": 0, "shrinks": 0}
     report = topklab.check(mine, **options)
     assert report.passed and "real source of my_atomic ran in the emulator" in repr(report)
-    mine.replace("__syncthreads();\n\n  if (slot >= k) return;", "if (slot >= k) return;")
+    mine.replace("block_best);\n  __syncthreads();", "block_best);")
     assert "wrong_values" in topklab.check(mine, **options).kinds
 
 
@@ -378,3 +378,11 @@ def test_the_loop_on_a_gpu(variant):
     assert "wrong_values" in topklab.check(mine, **SMALL).kinds
     trace = topklab.trace(x, K, variant=mine)
     assert trace.source == "gpu" and trace.steps and torch.equal(trace.indices.cpu(), REVERSED)
+
+
+@pytest.mark.gpu
+def test_an_overrun_on_a_gpu_lands_in_a_guard_band():
+    mine = topklab.fork("atomic")
+    mine.replace("  u64* winners = slots + k;", "  u64* winners = slots + k;\n  scratch.slots[-1] = 1;")
+    report = topklab.check(mine, **SMALL)
+    assert report.kinds == ("out_of_bounds",) and report.failures[0].x.is_cuda and not report.notes, report
