@@ -72,9 +72,12 @@ struct alignas(ITEMS_PER_LOAD * sizeof(Key)) Load {
 
 extern "C" __global__ void fill_slots(Key* slots) { slots[threadIdx.x] = SENTINEL; }
 
+// The proposal does not limit k to the block's size, so the threads loop over the slots to fill and to merge them.
+// Keep those loops although cascade.run never needs a second trip. They change how ptxas allocates the registers of
+// the 64-bit insertion, and so its time.
 extern "C" __global__ void __launch_bounds__(THREADS) cascade(const Key* input, unsigned n, Key* slots, unsigned k) {
   extern __shared__ Key block_slots[];
-  if (threadIdx.x < k) block_slots[threadIdx.x] = SENTINEL;
+  for (unsigned slot = threadIdx.x; slot < k; slot += THREADS) block_slots[slot] = SENTINEL;
   __syncthreads();
 
   // Fault: the counter has 32 bits. It overflows if n is within one stride of 2^32, and the loop then reads some
@@ -92,11 +95,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) cascade(const Key* input, 
   }
   __syncthreads();
 
-  const unsigned first = threadIdx.x;  // The block has this many keys that are no smaller, to fill the earlier slots.
-  if (first >= k) return;
-  // The global slots are out of order until every block is done, so a key that only ties may still be needed.
-  if (READ_LAST_SLOT && block_slots[first] < last_slot(slots, k)) return;
-  insert<cuda::thread_scope_device>(block_slots[first], slots + first, k - first);
+  for (unsigned first = threadIdx.x; first < k; first += THREADS) {
+    // The global slots are out of order until every block is done, so a key that only ties may still be needed.
+    if (READ_LAST_SLOT && block_slots[first] < last_slot(slots, k)) continue;
+    // The block has `first` other keys that are no smaller, so this one can skip that many global slots.
+    insert<cuda::thread_scope_device>(block_slots[first], slots + first, k - first);
+  }
 }
 
 extern "C" __global__ void map_back(Key* slots) { slots[threadIdx.x] = to_bits(slots[threadIdx.x]); }

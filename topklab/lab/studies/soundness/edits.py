@@ -12,7 +12,7 @@ _PLANTED = {
         "fetch_max<SCOPE>(slots + slot, key)",
         "SCOPE == cuda::thread_scope_block ? racy_max(slots + slot, key) : fetch_max<SCOPE>(slots + slot, key)",
     ),
-    "missing barrier": ("__syncthreads();\n\n  const unsigned first", "const unsigned first"),
+    "missing barrier": ("__syncthreads();\n\n  for (unsigned first", "for (unsigned first"),
     "merge shifted too far": ("slots + first, k - first)", "slots + first + 1, k - first - 1)"),
 }
 
