@@ -24,6 +24,8 @@ CHARTS = (
     "datacenter",
     "cascade",
     "landscape",
+    "ladder",
+    "phases",
     "heuristics",
     "soundness",
     "originals",

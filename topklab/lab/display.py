@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 
@@ -76,6 +76,23 @@ class Table:
 
         body = "".join(line("td", row) for row in self.rows)
         return f"<table><thead>{line('th', self.header)}</thead><tbody>{body}</tbody></table>" if body else ""
+
+
+class Source:
+    """CUDA C++ files by name. A notebook shows them as Markdown, so that their colours follow its theme."""
+
+    def __init__(self, files: Mapping[str, str]) -> None:
+        self.files = dict(files)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(f"// {name}\n{text.rstrip()}" for name, text in self.files.items())
+
+    def _repr_markdown_(self) -> str:
+        blocks = []
+        for name, text in self.files.items():
+            fence = "```" + max(re.findall("`+", text), key=len, default="")  # No run in the text can close it.
+            blocks.append(f"**{_as_markdown(name)}**\n\n{fence}cpp\n{text.rstrip()}\n{fence}")
+        return "\n\n".join(blocks)
 
 
 def listed(items: Iterable[object], empty: str = "none") -> str:

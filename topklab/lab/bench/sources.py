@@ -26,7 +26,8 @@ class Sourced(NamedTuple):
 
 def recordings(study: str, suffix: str = ".parquet") -> dict[str, Path]:
     """The recordings of a study that come with topklab, by names such as `h100`."""
-    return {path.stem.removeprefix(f"{study}-"): path for path in sorted(DATA.glob(f"{study}-*{suffix}"))}
+    paths = sorted(DATA.glob(f"{study}-*{suffix}"))
+    return {path.name.removeprefix(f"{study}-").removesuffix(suffix): path for path in paths}
 
 
 def stored_path(run: str, known: dict[str, Path]) -> Path:
