@@ -70,6 +70,14 @@ def test_the_verdict_names_losses_and_steep_steps():
     assert verdict.endswith("more than 11x in 1: 1000x25000,k=64 to 1000x250000,k=64 (20.0x).")
 
 
+def test_the_least_leads_come_worst_first():
+    listed = cases.list_cases(8)[:8]
+    ours = {case.workload: 10 * number for number, case in enumerate(listed, 1)}
+    table = Shapes(run_of(listed, lambda name, w: ours[w] if name == "topklab" else 40)).least_leads()
+    assert [row[0] for row in table.rows] == [str(case.workload) for case in listed[:2:-1]]
+    assert table.rows[0][2:] == ["80.0", "40.0", "0.50x"]
+
+
 def test_the_verdict_without_losses_or_without_one_of_its_halves():
     listed = cases.list_cases(3)
     assert verdict_of(listed[:3], lambda name, w: 1 if name == "topklab" else 3).endswith("It is slower on none.")

@@ -44,3 +44,7 @@ def times(gpu: str) -> Table:
 
 def contestants(gpu: str) -> Table:
     return study(gpu).contestants()
+
+
+def sensitivity(gpu: str) -> Prose:
+    return study(gpu).sensitivity()

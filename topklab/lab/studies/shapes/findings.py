@@ -4,12 +4,13 @@ import pandas as pd
 
 from topklab.lab.bench.results import entries_of, mean_ratio
 from topklab.lab.bench.runs import Run
-from topklab.lab.display import Prose, listed
+from topklab.lab.display import Prose, Table, listed
 from topklab.lab.studies.shapes.cases import LADDERS, STEP
 from topklab.lab.studies.wording import NOISE, short_name, slower, span
 
 MAX_GROWTH = 11  # of the time, over one step of a ladder
 _MAX_NAMED = 8
+_LEAST_LEADS = 5  # enough to show what the weakest shapes have in common
 
 
 class Shapes:
@@ -43,6 +44,14 @@ class Shapes:
             return Prose()
         behind = (self.drawn.over_torch < 1).sum()
         return Prose(f"Of {len(self.drawn)} random shapes, it is slower than torch.topk on {behind or 'none'}.")
+
+    def least_leads(self) -> Table:
+        """The random shapes on which the engine is least ahead of torch.topk, the worst first."""
+        rows = (
+            [case.workload, case.order, f"{case.microseconds:.1f}", f"{case.torch:.1f}", f"{case.over_torch:.2f}x"]
+            for case in self.drawn.head(_LEAST_LEADS).itertuples()
+        )
+        return Table(["shape", "order", "topklab µs", "torch.topk µs", "vs torch"], rows)
 
     def _against_torch(self) -> str:
         if self.drawn.empty:
