@@ -3,7 +3,7 @@
 import itertools
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import altair as alt
 import numpy as np
@@ -13,9 +13,10 @@ from topklab.charts import theme
 from topklab.charts.renderer import VEGA_LITE as VEGA_LITE
 from topklab.charts.theme import themed
 
-__all__ = ["phases_chart", "timeline_chart", "whole_chart"]
+__all__ = ["Text", "phases_chart", "timeline_chart", "whole_chart"]
 
 _WIDTH = 620  # of a panel, in pixels: with its axis, a chart then stays within the theme's MAX_WIDTH
+_SPACING = 14  # between panels
 _TEXT_COLUMNS = 116  # as many characters as fit that width
 _COLOURS = (
     *(theme.BLUE, theme.ORANGE, theme.GREEN, theme.RED, theme.SKY, theme.PINK, theme.PURPLE),
@@ -29,7 +30,15 @@ _MIN_LABELLED_SHARE = 0.07  # of the longest bar. A narrower part has no room fo
 _MAX_RECTANGLES, _MAX_LANES = 1200, 66
 _TIMELINE_HEIGHT, _MAX_LANE_HEIGHT, _ACTIVITY_HEIGHT = 200, 14, 70
 _MOMENTS = 100  # at which the running blocks are counted
-_MAX_KERNEL_LINES = 6
+
+
+class Text(NamedTuple):
+    """The words of a whole chart."""
+
+    title: str
+    verdict: str
+    captions: Mapping[str, Sequence[str]]  # by variant, what stands above its timeline
+    notes: Sequence[str]  # at the foot
 
 
 def phases_chart(title: str, sentences: Sequence[str], phases: pd.DataFrame) -> Any:
@@ -42,22 +51,22 @@ def timeline_chart(title: str, phases: pd.DataFrame, blocks: pd.DataFrame, launc
     return _finished(_timelines(phases, blocks, launches, {}), title, [])
 
 
-def whole_chart(
-    title: str,
-    sentences: Sequence[str],
-    phases: pd.DataFrame,
-    blocks: pd.DataFrame,
-    launches: pd.DataFrame,
-    kernels: Mapping[str, Sequence[str]],
-) -> Any:
-    """Both of the others. `kernels` has, by variant, a line of text about each of its kernels."""
-    return _finished([_bars(phases), *_timelines(phases, blocks, launches, kernels)], title, sentences)
+def whole_chart(text: Text, phases: pd.DataFrame, blocks: pd.DataFrame, launches: pd.DataFrame) -> Any:
+    """The phases, and below them the timelines."""
+    panels = [_bars(phases), *_timelines(phases, blocks, launches, text.captions)]
+    if text.notes:
+        foot = alt.Title(_wrapped(text.notes), orient="bottom", fontSize=11, fontWeight="normal", offset=12)
+        panels = [alt.vconcat(*panels, spacing=_SPACING, title=foot)]
+    return _finished(panels, text.title, [text.verdict])
+
+
+def _wrapped(paragraphs: Sequence[str]) -> list[str]:
+    return [line for paragraph in paragraphs for line in textwrap.wrap(paragraph, _TEXT_COLUMNS)]
 
 
 def _finished(panels: Sequence[Any], title: str, sentences: Sequence[str]) -> Any:
-    lines = [line for sentence in sentences for line in textwrap.wrap(sentence, _TEXT_COLUMNS)]
-    heading = alt.Title(title, subtitle=lines, fontSize=14, offset=12)
-    chart = alt.vconcat(*panels, spacing=14, title=heading, description=title)
+    heading = alt.Title(title, subtitle=_wrapped(sentences), fontSize=14, offset=12)
+    chart = alt.vconcat(*panels, spacing=_SPACING, title=heading, description=title)
     return themed(chart.configure_axis(grid=False))
 
 
@@ -94,7 +103,7 @@ def _bars(phases: pd.DataFrame) -> Any:
 
 
 def _timelines(
-    phases: pd.DataFrame, blocks: pd.DataFrame, launches: pd.DataFrame, kernels: Mapping[str, Sequence[str]]
+    phases: pd.DataFrame, blocks: pd.DataFrame, launches: pd.DataFrame, captions: Mapping[str, Sequence[str]]
 ) -> list[Any]:
     """Each variant has a time axis of its own, or a fast one would be a sliver beside a slow one."""
     panels = []
@@ -102,9 +111,7 @@ def _timelines(
         own_blocks = blocks[blocks.variant == variant]
         scale = alt.Scale(domain=[0, float(own_launches.end.max())], nice=False)
         x = alt.X("start:Q", title="microseconds", scale=scale)
-        lines = list(kernels.get(variant, ()))
-        if len(lines) > _MAX_KERNEL_LINES:
-            lines[_MAX_KERNEL_LINES - 1 :] = [f"and {len(lines) - _MAX_KERNEL_LINES + 1} more kernels"]
+        lines = _wrapped(captions.get(variant, ()))
         heading = alt.Title(f"{variant}: one call", subtitle=lines, fontSize=12, subtitleFontSize=11)
         if own_blocks.empty:
             panels.append(_launch_bars(own_launches, x, _colour(phases)).properties(title=heading))
@@ -129,8 +136,10 @@ def _activity(blocks: pd.DataFrame, x: alt.X, colour: alt.Color) -> Any:
         begun = np.searchsorted(np.sort(segments.start), moments, side="right")
         over = np.searchsorted(np.sort(segments.end), moments, side="right")
         frames.append(pd.DataFrame({"start": moments.round(3), "blocks": begun - over, "phase": phase, "order": order}))
-    y = alt.Y("blocks:Q", title="timed blocks").axis(tickCount=3, tickMinStep=1, format=",d")
-    areas = alt.Chart(pd.concat(frames)).mark_area(interpolate="step")
+    table = pd.concat(frames)
+    peak = int(table.groupby(level=0).blocks.sum().max())
+    y = alt.Y("blocks:Q", title="timed blocks").scale(nice=False).axis(values=[0, peak], format=",d")
+    areas = alt.Chart(table).mark_area(interpolate="step")
     tooltip = ["phase:N", alt.Tooltip("blocks:Q", format=",d")]
     areas = areas.encode(x=x.axis(None), y=y, color=colour, order="order:Q", tooltip=tooltip)
     return areas.properties(width=_WIDTH, height=_ACTIVITY_HEIGHT)

@@ -36,7 +36,7 @@ def collect(requests: Sequence[TopKRequest], inputs: Inputs, device: Device, cou
     names = [planned.variant for planned in plans]
     if repeated := next((name for name in names if names.count(name) > 1), None):
         raise ValueError(f"two of the variants are called {repeated!r}; each needs a name of its own")
-    collector = _Collector(requests[0], inputs, device)
+    collector = Collector(requests[0], inputs, device)
     launches = [collector.add_kernels(planned) for planned in plans]
     if collector.x.is_cuda:
         collector.add_times(plans, launches)
@@ -46,7 +46,7 @@ def collect(requests: Sequence[TopKRequest], inputs: Inputs, device: Device, cou
     return collector.profile()
 
 
-class _Collector:
+class Collector:
     def __init__(self, request: TopKRequest, inputs: Inputs, device: Device) -> None:
         self.inputs, self.device = inputs, device
         self.x, self.k, self.dim = along_axis(request, inputs[0])

@@ -26,15 +26,18 @@ def load(path: Path) -> dict[str, Any]:
     packed = path.read_bytes()
     try:
         stored = json.loads(gzip.decompress(packed))
-    except (EOFError, OSError, ValueError, zlib.error) as error:
+    except (EOFError, OSError, RecursionError, ValueError, zlib.error) as error:
         raise ValueError(f"{path} is not a saved profile, or is damaged or cut short: {error}") from None
     if not isinstance(stored, dict) or stored.get("format") != FORMAT:
         raise ValueError(f"{path} is not a saved profile")
-    if stored.get("version") not in range(1, VERSION + 1):
-        raise ValueError(f"{path} has format version {stored.get('version')}, and this topklab reads up to {VERSION}")
+    version = stored.get("version")
+    if type(version) is not int or version < 1:
+        raise ValueError(f"{path} is a damaged profile: it has no format version")
+    if version > VERSION:
+        raise ValueError(f"{path} has format version {version}, and this topklab reads {VERSION}; upgrade topklab")
     try:
         tables = {name: table(name, {each: stored[name][each] for each in COLUMNS[name]}) for name in COLUMNS}
         notes = {str(part): str(note) for part, note in stored["notes"].items()}
         return {"notes": notes, **{name: str(stored[name]) for name in _TEXTS}, **tables}
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is a damaged profile: {error!r}") from None

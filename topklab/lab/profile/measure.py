@@ -29,7 +29,7 @@ from topklab.lab.profile.timers import Timers, buffers_for
 from topklab.lab.profile.tools import short_name
 from topklab.runtime.program import addresses_of
 
-_CALLS = 7  # whose stamps are read. Each figure of a phase is the median of these.
+_CALLS = 5  # whose stamps are read. Each figure of a phase is the median of these.
 _SAMPLES, _BUDGET_S = 15, 0.1
 _GPU_ACTIVITIES = ("kernel", "gpu_memset", "gpu_memcpy")  # as torch's profiler names them
 
@@ -91,7 +91,7 @@ class Bench:
             calls = _read_calls(timed, stamps)
         else:
             microseconds = statistics.median(plain.samples(_SAMPLES, _BUDGET_S))
-        activities = plain.activities if has_python_stages(planned) else lambda: _activities_of([], 1)
+        activities = plain.activities if has_python_stages(planned) else lambda: activities_of([], 1)
         return Measured(microseconds, timed_microseconds, calls, activities)
 
     def _captured_with_timers(self, planned: Planned) -> tuple["_Replay", list[list[Stamps]]]:
@@ -127,10 +127,10 @@ class _Replay(timing.Replay):
             path = Path(folder, "trace.json")
             profiler.export_chrome_trace(str(path))
             events = json.loads(path.read_bytes())["traceEvents"]
-        return _activities_of([event for event in events if event.get("cat") in _GPU_ACTIVITIES], self.calls)
+        return activities_of([event for event in events if event.get("cat") in _GPU_ACTIVITIES], self.calls)
 
 
-def _activities_of(events: list[dict[str, Any]], calls: int) -> pd.DataFrame:
+def activities_of(events: list[dict[str, Any]], calls: int) -> pd.DataFrame:
     """The launches of one call, with the median of each time over the calls. Empty if the profiler lost any."""
     if not events or len(events) % calls:
         return pd.DataFrame({"kernel": [], "start": [], "end": []})

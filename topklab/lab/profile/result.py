@@ -61,7 +61,7 @@ class Profile:
 
     def chart(self) -> Any:
         """The phases of all variants side by side, as an Altair chart."""
-        return self._charts().phases_chart(self._title(), self._sentences(), self.phases)
+        return self._charts().phases_chart(self._title(), self._sentences()[:1], self.phases)
 
     def timeline(self, variant: Any = None) -> Any:
         """The blocks of one call over the SMs, as an Altair chart: of one variant, or by default of all."""
@@ -96,18 +96,19 @@ class Profile:
             text = Prose(self._title(), *self.notes.values())._repr_html_()
             return {"text/html": text + self._kernels_table()._repr_html_(), "text/plain": repr(self)}
         charts = self._charts()
-        kernels = {
-            variant: list(dict.fromkeys(map(wording.kernel_sentence, frame.itertuples())))
-            for variant, frame in self.kernels.groupby("variant")
-        }
-        sentences = [*self._sentences(), *self.notes.values()]
-        chart = charts.whole_chart(self._title(), sentences, self.phases, self.blocks, self.launches, kernels)
+        verdict, *times = self._sentences()
+        captions = {variant: wording.kernel_lines(self._of(variant, self.kernels)) for variant in self.summary.variant}
+        for caption, sentence in zip(captions.values(), times, strict=False):  # One variant's time is the verdict.
+            caption.insert(0, sentence)
+        text = charts.Text(self._title(), verdict, captions, list(self.notes.values()))
+        chart = charts.whole_chart(text, self.phases, self.blocks, self.launches)
         return {charts.VEGA_LITE: chart.to_dict(validate=False), "text/plain": repr(self)}
 
     def _title(self) -> str:
         return f"The {self.problem}, {'measured on' if self.measured else 'compiled for'} an {self.device}"
 
     def _sentences(self) -> list[str]:
+        """The comparison, if there are several variants, and then a sentence on each."""
         if not self.measured:
             return []
         compared = [self.comparison()] if len(self.summary) > 1 else []

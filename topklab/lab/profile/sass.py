@@ -18,7 +18,7 @@ from topklab.lab.profile.launches import Seen
 from topklab.lab.profile.sources import with_line_info
 from topklab.lab.profile.tools import Unavailable, find_tool
 from topklab.runtime.cache import compiled
-from topklab.runtime.cubin import Files
+from topklab.runtime.cubin import Cubin, Files, section_span
 
 _PLACE = re.compile(r'//## File "(.*?)", line (\d+)')
 _INSTRUCTION = re.compile(r"\s+/\*([0-9a-f]{4,})\*/\s+(.*?)\s*;")
@@ -33,7 +33,9 @@ def instructions_of(launch: Seen, device: Device) -> list[dict[str, Any]]:
     if launch.kernel:
         files = launch.kernel.source.read()
         try:
-            cubin = compiled(with_line_info(launch.kernel.source), device.arch)
+            with_lines = compiled(with_line_info(launch.kernel.source), device.arch)
+            # What is shown must be the code that runs. They differ if a file was edited after its kernel was loaded.
+            cubin = with_lines if _machine_code(with_lines) == _machine_code(cubin) else cubin
         except MissingExtraError:  # A host without the CuTe DSL can still show the instructions alone.
             files = {}
     lines_of = functools.cache(functools.partial(_lines_of, files))
@@ -49,6 +51,11 @@ def instructions_of(launch: Seen, device: Device) -> list[dict[str, Any]]:
         }
         for address, label, instruction, file, line in _parse(_disassembled(cubin.code), cubin.name)
     ]
+
+
+def _machine_code(cubin: Cubin) -> bytes:
+    span = section_span(cubin.code, f".text.{cubin.name}")
+    return cubin.code[span.start : span.stop]
 
 
 @functools.lru_cache(maxsize=64)

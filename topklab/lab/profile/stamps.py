@@ -93,7 +93,8 @@ class _Launch:
         # Cycles count from the block's start. Subtracting unsigned low words is right even where they wrap around.
         started = self.words[:, layout.START_CYCLES, None]
         warp_ends = self.words[:, layout.WARP_ENDS :][:, : ceil_div(self.kernel.threads, WARP)]
-        ended = (warp_ends - started).max(1, keepdims=True)
+        # A warp may end before thread 0 has started, so these differences have a sign.
+        ended = (warp_ends - started).view(np.int32).max(1, keepdims=True)
         is_marked = np.arange(marks.shape[1]) < counts[:, None]
         boundaries = np.hstack([np.zeros_like(ended), np.where(is_marked, marks[..., 1] - started, ended), ended])
         times = (self._starts(cycles_per_nanosecond, origin)[:, None] + boundaries / cycles_per_nanosecond) / 1e3

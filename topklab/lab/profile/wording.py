@@ -8,6 +8,7 @@ from topklab.lab.profile.phases import OUTSIDE
 
 # The timers are meant to cost less than one of these. A profile says so where they cost more.
 MAX_OVERHEAD_SHARE, MAX_OVERHEAD_MICROSECONDS = 0.15, 1.0
+_MAX_KERNEL_LINES = 6  # under a chart's heading
 
 
 def time_sentence(summary: Any, phases: pd.DataFrame) -> str:
@@ -48,8 +49,15 @@ def comparison_sentence(first: Any, second: Any, phases: pd.DataFrame) -> str:
     return f'{sentence} The phase that differs most is "{phase}": {times}.'
 
 
-def kernel_sentence(kernel: Any) -> str:
-    """For one line of `Profile.kernels`."""
+def kernel_lines(kernels: pd.DataFrame) -> list[str]:
+    """A line about each distinct launch in a part of `Profile.kernels`."""
+    lines = list(dict.fromkeys(map(_kernel_line, kernels.itertuples())))
+    if len(lines) > _MAX_KERNEL_LINES:
+        lines[_MAX_KERNEL_LINES - 1 :] = [f"and {len(lines) - _MAX_KERNEL_LINES + 1} more kernels"]
+    return lines
+
+
+def _kernel_line(kernel: Any) -> str:
     spills = f"{kernel.spill_bytes} bytes spilled" if kernel.spill_bytes else "no spills"
     return (
         f"{kernel.kernel}: {kernel.blocks:,} x {kernel.threads} threads, {kernel.registers} registers, {spills}, "
