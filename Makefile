@@ -40,7 +40,7 @@ lint: $(call needs,$(DEV))
 	find topklab tests examples -name '*.cu' -o -name '*.cuh' -o -name '*.h' | xargs $(BIN)/clang-format --dry-run --Werror
 
 lab: $(call needs,workbench)
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/python -m topklab lab notebooks $(ARGS)
 
 notebooks: $(call needs,report)
 	$(BIN)/python notebooks/refresh.py $(ARGS)

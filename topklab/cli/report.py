@@ -20,7 +20,8 @@ def report(
     words: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[STUDY]... [-p NAME VALUE]...", help="The studies to run, by default all, and their parameters."
+            metavar="[STUDY]... [-p NAME VALUE]...",
+            help="The studies to run, by default `all`, or the paths of your own notebooks; and their parameters.",
         ),
     ] = None,
     out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the notebooks and index.html.")] = Path(
@@ -44,6 +45,7 @@ def report(
         page = require("topklab.lab.report.page", "report") if html else None
         axes = require("topklab.lab.report.grid", "report").read_grid(grid) if grid else {}
         jobs = notebooks.jobs(names, given, axes)
+        notebooks.refuse_to_overwrite(jobs, out)
         remove_drafts(out, (".ipynb", ".parquet", ".html"))
         outcomes = []
         for number, job in enumerate(jobs, 1):
@@ -54,6 +56,9 @@ def report(
     failed = [outcome for outcome in outcomes if outcome.error]
     for outcome in failed:
         typer.echo(f"error: the study {outcome.name} stopped. {outcome.error}", err=True)
+    for outcome in outcomes:
+        if not (outcome.error or any("verdict" in cell.metadata.get("tags", ()) for cell in outcome.notebook.cells)):
+            typer.echo(f"note: {outcome.name} has no cell with the tag `verdict`, so it shows no answer.", err=True)
     typer.echo(f"Wrote {out / 'index.html' if html else out}")
     if failed:
         raise typer.Exit(1)

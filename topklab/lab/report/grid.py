@@ -8,12 +8,15 @@ from pathlib import Path
 
 import yaml
 
+from topklab.lab.report.notebook_files import is_path
+
 Grid = dict[str, dict[str, list[str]]]
 
 _EXAMPLE = "as in `speed: {run: [h100, h200]}`"
 
 
 def read_grid(path: Path) -> Grid:
+    """A notebook's path in the grid is relative to the grid's file, so that the two can move together."""
     try:
         with path.open("rb") as file:
             root = yaml.compose(file, yaml.SafeLoader)
@@ -21,10 +24,11 @@ def read_grid(path: Path) -> Grid:
         raise ValueError(f"{path} is not valid YAML: {error}") from None
     if not (root and root.value):
         raise ValueError(f"{path} names no study; expected studies with their parameters, {_EXAMPLE}")
-    return {
-        study: {name: _values(name, values) for name, values in _entries(parameters, f"the parameters of {study}")}
-        for study, parameters in _entries(root, "studies with their parameters")
-    }
+    grid = {}
+    for study, parameters in _entries(root, "studies with their parameters"):
+        key = str(path.parent / Path(study).expanduser()) if is_path(study) else study
+        grid[key] = {name: _values(name, values) for name, values in _entries(parameters, f"the parameters of {study}")}
+    return grid
 
 
 def _entries(node: yaml.Node, what: str) -> Iterator[tuple[str, yaml.Node]]:
@@ -45,7 +49,7 @@ def _entries(node: yaml.Node, what: str) -> Iterator[tuple[str, yaml.Node]]:
 def _values(name: str, node: yaml.Node) -> list[str]:
     items = node.value if isinstance(node, yaml.SequenceNode) else [node]
     if not items or not all(isinstance(item, yaml.ScalarNode) and not _is_null(item) for item in items):
-        raise _error(node, f'{name!r} takes a value or a list of values; for an empty text write ""')
+        raise _error(node, f'{name!r} takes a value or a list of values; quote an empty text ("") or a list ("[1, 2]")')
     for item in items:
         if len(items) > 1 and node.flow_style and item.style is None and "=" in item.value:  # type: ignore[attr-defined]
             raise _error(item, f'inside [...] a comma ends a value, so quote a shape, as in "64x4096,{item.value}"')

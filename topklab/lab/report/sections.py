@@ -11,13 +11,14 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import unquote
 
 import nbformat
 from bs4 import BeautifulSoup, Tag
-from nbconvert import HTMLExporter
 
 from topklab.charts.renderer import VEGA_LITE
+from topklab.lab.report.exporter import PageExporter, embed_pictures
 from topklab.lab.report.notebooks import Outcome
 
 Cell = nbformat.NotebookNode
@@ -57,6 +58,8 @@ def section_of(outcome: Outcome, studies: Collection[str]) -> Section:
     verdict = _as_html(verdict_cells[-1:] + verdict_cells[:-1])
     body_cells = [cell for cell in cells if cell not in verdict_cells and not _is_bare_verdict_heading(cell)]
     body = _as_html(body_cells)
+    for part in (verdict, body):
+        embed_pictures(part, Path(outcome.source).expanduser().parent)
 
     title = body.find("h1")
     question = title.extract().get_text().strip() if title else outcome.name
@@ -84,8 +87,8 @@ def _first_chart(cells: Sequence[Cell]) -> str:
 
 
 def _answer_in(verdict: BeautifulSoup) -> str:
-    """The answers of a `Verdict`, which open their paragraphs in bold. Of any other output, its first paragraph."""
-    outputs = verdict.select(".output_subarea")
+    """The answers of a `Verdict`, which open their paragraphs in bold. Of anything else, its first paragraph."""
+    outputs = verdict.select(".output_subarea") or verdict.select(".text_cell_render")
     if not outputs:
         return ""
     paragraphs = [paragraph for paragraph in outputs[0].find_all("p") if paragraph.contents]
@@ -135,7 +138,5 @@ def _as_html(cells: Sequence[Cell]) -> BeautifulSoup:
 
 
 @functools.cache
-def _exporter() -> HTMLExporter:
-    return HTMLExporter(
-        template_name="basic", exclude_input=True, exclude_output_prompt=True, exclude_anchor_links=True
-    )
+def _exporter() -> PageExporter:
+    return PageExporter()
