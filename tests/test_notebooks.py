@@ -41,3 +41,20 @@ def test_a_notebook_runs_and_reaches_a_verdict(study, executed):
     assert outcome.error is None
     verdicts = [cell for cell in outcome.notebook.cells if "verdict" in cell.metadata.get("tags", ())]
     assert verdicts and all(cell.outputs[-1].data.keys() & {"text/markdown", "text/html"} for cell in verdicts)
+
+
+def test_own_survives_a_kernel_that_writes_out_of_bounds(tmp_path, monkeypatch):
+    """The kernel's cell also runs first, before the cell that turns Triton's interpreter on."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    (study,) = studies.select(["own"])
+    notebook = nbformat.read(study.path, as_version=4)
+    kernel = next(cell for cell in notebook.cells if cell.id == "kernel")
+    kernel.source = kernel.source.replace("slot < k", "slot <= k")
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(kernel.source))
+    nbformat.write(notebook, edited := tmp_path / "edited.ipynb")
+
+    outcome = studies.execute(studies.Study("own", edited), study.small(), tmp_path / "own.ipynb", show_progress=False)
+    shown = {cell.id: cell.outputs[-1].data["text/plain"] for cell in outcome.notebook.cells if cell.get("outputs")}
+    assert outcome.error is None
+    assert shown["check"].startswith("FAILED") and "out_of_bounds" in shown["check"] and "x[0]" in shown["check"]
+    assert shown["register"] == shown["time"] and shown["time"].startswith("mine is not run here")

@@ -5,9 +5,9 @@ import torch
 
 pd = pytest.importorskip("pandas", reason="needs the `measure` extra")
 
-from topklab import UnsupportedError  # noqa: E402
+from topklab import UnsupportedError, check  # noqa: E402
 from topklab.lab import notebook  # noqa: E402
-from topklab.lab.studies import tour  # noqa: E402
+from topklab.lab.studies import own, tour  # noqa: E402
 from topklab.lab.studies.anatomy import Anatomy  # noqa: E402
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="these hold the models' results")
@@ -17,6 +17,7 @@ def test_the_anatomy_goes_on_without_a_variant_that_refuses():
     anatomy = Anatomy("sieve register", 5000, 0, "logits", 0)
     assert list(anatomy.traces) == ["sieve"] and anatomy.traces["sieve"].problem.n == 5000
     assert "1 of 1 traced" in repr(anatomy.verdict()) and "'register' cannot take" in repr(anatomy.verdict())
+    assert "cannot take" in repr(anatomy.of("register")) and 'does not name "radix"' in repr(anatomy.of("radix"))
     with pytest.raises(UnsupportedError, match="register"):
         Anatomy("register", 5000, 0, "normal", 0)
 
@@ -59,3 +60,19 @@ def test_the_race_follows_from_the_samples():
     assert "10.0 us with a cold L2: 0.50x the speed of torch, and 2.5x the time" in tour.race(samples, "mine")
     assert "say nothing" in tour.race(samples.assign(device="cpu"), "mine")
     assert notebook.Verdict("<b>", "a_b")._repr_markdown_() == "**\\<b\\>**\n\na\\_b"
+
+
+def test_a_files_rows_and_winners_carry_its_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.save({"a": torch.tensor([[1.0, 5.0], [1.0000001, 4.0], [0.0, 6.0]]), "b": torch.ones(1)}, "new.pt")
+    name, x = own.load_rows("new.pt", "a", dim=0, k=2)
+    table = own.winners(name, *x.topk(2))
+    assert table.header[0] == "row of a in new.pt" and table.rows[0] == ["0 of 2", "[1.0000001, 1.0]", "[1, 0]"]
+    for dim, k, message in ((2, 1, "dim=2 is out of range for a in new.pt"), (0, 4, "k must be from 1 to 3")):
+        with pytest.raises(ValueError, match=message):
+            own.load_rows("new.pt", "a", dim, k)
+
+
+def test_a_kernel_that_is_only_wrong_may_run_in_the_notebook():
+    report = check(lambda x, k: x.topk(k, largest=False), shapes=[(1, 9, 2)], trials=0, shrinks=0)
+    assert own.why_unsafe(report) is None and own.judge(report).startswith("fails the check (wrong_values")

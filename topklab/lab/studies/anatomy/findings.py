@@ -1,5 +1,7 @@
 """The anatomy's traces, and whether each gave the right result."""
 
+from collections.abc import Sequence
+
 from topklab.calls.arguments import as_int
 from topklab.core.errors import UnsupportedError
 from topklab.dispatch.registry import lookup
@@ -23,7 +25,7 @@ class Anatomy:
             raise ValueError(f"n and k cannot be negative, nor k above n; got n={n} and k={k}")
         names = list(SIZES) if variant == "all" else words(variant) or DEFAULT_VARIANTS
         self.traces: dict[str, Trace] = {}
-        self.refusals: list[str] = []
+        self._refusal_of: dict[str, str] = {}
         self.wrong: list[str] = []
         self.other_ties: list[str] = []  # These kept their promises, but did not give a stable sort's result.
         for name in (lookup(name).name for name in names):
@@ -32,20 +34,26 @@ class Anatomy:
             try:
                 self.traces[name] = trace(x, k or min(usual_k, len(x)), variant=name)
             except UnsupportedError as refusal:
-                self.refusals.append(f"The {refusal}.")
+                self._refusal_of[name] = f"The {refusal}."
                 continue
             result = (x, self.traces[name].values, self.traces[name].indices)
             if not is_exact(*result, stable_ties=lookup(name).promises.stable_ties):
                 self.wrong.append(name)
             elif not is_exact(*result):
                 self.other_ties.append(name)
+        self.refusals = list(self._refusal_of.values())
         if not self.traces:
             raise UnsupportedError(" ".join(self.refusals))
 
     def of(self, *names: str) -> list[Trace | Prose]:
         """The traces of these variants, or a note if none of them was traced."""
         traced: list[Trace | Prose] = [self.traces[name] for name in names if name in self.traces]
-        return traced or [Prose("Not traced with these parameters.")]
+        return traced or [self._why_not_traced(names)]
+
+    def _why_not_traced(self, names: Sequence[str]) -> Prose:
+        refusals = [self._refusal_of[name] for name in names if name in self._refusal_of]
+        remedy = f'There is no picture, because the parameter variant does not name "{names[0]}". Add it to see one.'
+        return Prose(*refusals or [remedy])
 
     def verdict(self) -> Verdict:
         exact = len(self.traces) - len(self.wrong) - len(self.other_ties)
