@@ -1,6 +1,7 @@
 """topklab.fork: its files, its edits, and its real source on the CPU and on a GPU."""
 
 import codecs
+import ctypes
 import json
 import os
 import re
@@ -353,6 +354,32 @@ def test_check_survives_a_fork(statement, kind):
     topklab.topk(X, K - 1, variant=mine)  # It is compiled now, so the time limit can be short.
     report = topklab.check(mine, device="cpu", timeout=2 if kind == "timeout" else 60, **SMALL)
     assert report.kinds == (kind,) and report.failures[0].x.shape == X.shape
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_intrinsics_that_only_an_edit_uses_mean_the_same_in_the_emulator(device, capfd):
+    statements = r"""
+    __shared__ unsigned word;
+    const unsigned lane = threadIdx.x % warpSize;
+    const unsigned same = __match_any_sync(~0u, lane / 4);
+    const unsigned common = __reduce_and_sync(~0u, lane | 64);
+    const int all = __syncthreads_and(lane < 31) + 2 * __syncthreads_and(lane < 32);
+    if (threadIdx.x == 5 && blockIdx.x == 0) {
+      word = 7;
+      atomicCAS(&word, 6u, 1u);
+      atomicCAS(&word, 7u, 14u);
+      atomicSub(&word, 1u);
+      atomicAnd(&word, 7u);
+      printf("%x %u %d %u %d %d %x %d %d\n", same, common, all, word, min(-1, k), max(-1, k), __float_as_uint(-2.0f),
+             __popcll(~0ull), __ffsll(1ull << 40));
+    }
+    """
+    mine = topklab.fork("atomic")
+    mine.replace("  u64* winners = slots + k;", f"  u64* winners = slots + k;{statements}")
+    assert torch.equal(indices(mine, X.to(device)), RIGHT)
+    ctypes.CDLL(None).fflush(None)  # The CUDA driver prints through the C library's buffer.
+    assert capfd.readouterr().out == f"f0 64 2 5 -1 {K} c0000000 64 41\n"
+    assert topklab.explain(X, K, variant=mine).kernels
 
 
 def test_check_names_the_kernels_that_it_did_not_reach():

@@ -26,7 +26,9 @@ _ENTRY = """
 #include "cuda.h"
 #include "{kernel_file}"
 extern "C" int emulate(void** arguments, unsigned grid, unsigned threads, unsigned shared, unsigned cluster) {{
-  return emulator::launch({name}, arguments, grid, threads, shared, cluster);
+  const int outcome = emulator::launch({name}, arguments, grid, threads, shared, cluster);
+  fflush(stdout);  // A kernel's printf would otherwise show only when Python ends.
+  return outcome;
 }}
 """
 # The last two flags allow a longjmp from one fiber's stack to another's.

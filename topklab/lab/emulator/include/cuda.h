@@ -1,10 +1,15 @@
 // CUDA's keywords and intrinsics for the emulator. Warp intrinsics take the whole warp, whatever their mask.
 #pragma once
+#include <assert.h>
 #include <math.h>
+#include <stdio.h>
+
+#include <bit>
 
 #include "threads.h"
 
 #define __device__
+#define __host__
 #define __global__
 #define __forceinline__ inline
 #define __noinline__
@@ -18,6 +23,13 @@ struct alignas(8) uint2 {
 struct alignas(16) uint4 {
   unsigned x, y, z, w;
 };
+struct alignas(16) int4 {
+  int x, y, z, w;
+};
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+constexpr int warpSize = 32;
 
 namespace emulator {
 // Post x, wait for the warp, and return what every lane posted.
@@ -66,21 +78,34 @@ inline int __syncthreads_count(int vote) {
   return block.votes[phase % 3];
 }
 inline int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
+inline int __syncthreads_and(int vote) { return !__syncthreads_or(!vote); }
 inline void __syncthreads() { __syncthreads_count(0); }
 inline void __threadfence() {}
+inline void __threadfence_block() {}
+inline void __trap() { abort(); }
 
 template <typename T> T __shfl_xor_sync(unsigned, T x, int mask, int = 32) { return emulator::from_lane(x, threadIdx.x % 32 ^ mask); }
 template <typename T> T __shfl_sync(unsigned, T x, unsigned from, unsigned width = 32) { return emulator::from_lane(x, threadIdx.x % 32 / width * width + from % width); }
 template <typename T> T __shfl_up_sync(unsigned, T x, unsigned by, unsigned width = 32) { return emulator::from_lane(x, threadIdx.x % 32 - (threadIdx.x % width >= by ? by : 0)); }
 template <typename T> T __shfl_down_sync(unsigned, T x, unsigned by, unsigned width = 32) { return emulator::from_lane(x, threadIdx.x % 32 + (threadIdx.x % width + by < width ? by : 0)); }
 template <typename T> T __reduce_add_sync(unsigned, T x) { return emulator::reduce(x, std::plus<T>()); }
+template <typename T> T __reduce_and_sync(unsigned, T x) { return emulator::reduce(x, std::bit_and<T>()); }
 template <typename T> T __reduce_or_sync(unsigned, T x) { return emulator::reduce(x, std::bit_or<T>()); }
 template <typename T> T __reduce_max_sync(unsigned, T x) { return emulator::reduce(x, [](T a, T b) { return std::max(a, b); }); }
 template <typename T> T __reduce_min_sync(unsigned, T x) { return emulator::reduce(x, [](T a, T b) { return std::min(a, b); }); }
 inline unsigned __ballot_sync(unsigned, int vote) { return __reduce_or_sync(~0u, unsigned(vote != 0) << threadIdx.x % 32); }
 inline int __any_sync(unsigned, int vote) { return __ballot_sync(~0u, vote) != 0; }
 inline int __all_sync(unsigned, int vote) { return !__any_sync(~0u, !vote); }
+template <typename T> unsigned __match_any_sync(unsigned, T x) {
+  const auto* posted = emulator::post(x);
+  unsigned lanes = 0;
+  for (int lane = 0; lane < 32; ++lane) lanes |= unsigned(memcmp(posted + lane, &x, sizeof(T)) == 0) << lane;
+  return lanes;
+}
 
+template <typename T, typename U> T atomicSub(T* at, U x) { return emulator::update(at, T(*at - x)); }
+template <typename T, typename U> T atomicAnd(T* at, U x) { return emulator::update(at, T(*at & x)); }
+template <typename T, typename U, typename V> T atomicCAS(T* at, U expected, V x) { return emulator::update(at, *at == T(expected) ? T(x) : *at); }
 template <typename T, typename U> T atomicAdd(T* at, U x) { return emulator::update(at, T(*at + x)); }
 template <typename T, typename U> T atomicOr(T* at, U x) { return emulator::update(at, T(*at | x)); }
 template <typename T, typename U> T atomicMax(T* at, U x) { return emulator::update(at, std::max(*at, T(x))); }
@@ -88,6 +113,8 @@ template <typename T, typename U> T atomicMin(T* at, U x) { return emulator::upd
 template <typename T, typename U> T atomicExch(T* at, U x) { return emulator::update(at, T(x)); }
 #define atomicAdd_block atomicAdd
 #define atomicMax_block atomicMax
+#define atomicMin_block atomicMin
+#define atomicCAS_block atomicCAS
 
 template <typename T> T __ldg(const T* at) {
   if (size_t(at) % sizeof(T)) abort();
@@ -99,8 +126,16 @@ template <typename T> T __ldg(const T* at) {
 
 #define fminf emulator::minimum  // the C library's returns a signalling NaN
 #define fmin emulator::minimum
+template <typename T, typename U, typename Common = std::common_type_t<T, U>> Common min(T a, U b) { return emulator::minimum<Common>(a, b); }
+template <typename T, typename U, typename Common = std::common_type_t<T, U>> Common max(T a, U b) { return Common(a) > Common(b) || b != b ? a : b; }
+inline unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
+inline int __float_as_int(float x) { return std::bit_cast<int>(x); }
+inline float __uint_as_float(unsigned x) { return std::bit_cast<float>(x); }
+inline float __int_as_float(int x) { return std::bit_cast<float>(x); }
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) { return ((unsigned long long)high << 32 | low) << by >> 32; }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
+inline int __ffsll(unsigned long long x) { return __builtin_ffsll(x); }
 inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(unsigned long long x) { return x ? __builtin_clzll(x) : 64; }
