@@ -100,6 +100,7 @@ def test_an_endless_call_is_killed(tmp_path):
 
     report = quick(endless, timeout=2)
     assert report.kinds == ("timeout",) and report.failures[0].k == 8 and report.stopped
+    assert "shrunk to" not in repr(report)
     assert not is_running((tmp_path / "pid").read_text())
 
 

@@ -265,8 +265,9 @@ def test_a_cuda_compile_error_shows_the_file_and_line():
     line = line_of("junk struct", path)
     with pytest.raises(CompileError, match=re.escape(f"{path}({line})")):
         topklab.explain(X, K, variant=mine)
-    with pytest.raises(CompileError, match=re.escape(f"{path}:{line}:")):
+    with pytest.raises(CompileError, match=re.escape(f"{path}:{line}:")) as raised:
         indices(mine)
+    assert raised.value._render_traceback_() == [f"CompileError: {raised.value}"]
     report = topklab.check(mine, device="cpu")
     assert report.kinds == ("compile_error",) and len(report.trials) == 1 and f"{path}:{line}:" in repr(report)
 

@@ -11,6 +11,10 @@ class UnsupportedError(NotImplementedError):
 class CompileError(RuntimeError):
     """A kernel could not be built."""
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows. topklab's own frames would push the user's file and line off the screen."""
+        return [f"CompileError: {self}"]
+
 
 class LaunchError(RuntimeError):
     """The driver refused to start a kernel."""

@@ -66,7 +66,7 @@ class Failure:
         lines = [
             f"{self.kind}: {self.fault.detail}",
             f"  found on  {self.origin}",
-            f"  shrunk to {self.case}",
+            *([] if self.origin.endswith(f": {self.case}") else [f"  shrunk to {self.case}"]),
             f"  {f'x[{row}]':9} {spell_runs(self.case.values[row])}",
         ]
         if got is not None:
