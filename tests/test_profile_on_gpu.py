@@ -61,8 +61,7 @@ def test_phases_come_from_real_clocks(variant, shape, k, expected):
 def test_the_timers_cost_little_and_agree_with_cuda_events():
     profile = profiled(normal(32, 1 << 20), 64, variant="sieve")
     summary = profile.summary.iloc[0]
-    allowed = max(wording.MAX_OVERHEAD_SHARE * summary.microseconds, wording.MAX_OVERHEAD_MICROSECONDS)
-    assert summary.overhead_microseconds < allowed
+    assert not wording.is_too_costly(summary.overhead_microseconds, summary.microseconds)
     assert profile.blocks.end.max() == pytest.approx(summary.microseconds + summary.overhead_microseconds, rel=0.15)
 
 

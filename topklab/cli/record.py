@@ -11,15 +11,17 @@ from topklab.core.errors import require
 from topklab.lab.assets import NOTEBOOKS
 from topklab.lab.bench import measure
 from topklab.lab.bench.sweep import sweep
+from topklab.lab.display import listed
 
 _SWEEPS = ("datacenter", "landscape", "heuristics", "shapes", "reductions")
 _HOST_STUDIES = ("overhead", "cpu")  # These time the host, each in its own way.
-_COUNTERS = "landscape-counters"  # These are hardware counters and not samples, and their file is JSON.
+# These recordings hold no samples, so their files are JSON. Each is made by a module of the studies.
+_JSON_RECORDINGS = {"landscape-counters": "landscape.counters", "timers": "timers"}
 STUDIES = (*_SWEEPS, "routing", *_HOST_STUDIES)
 
 
 def record(
-    study: Annotated[str, typer.Argument(help=f"{', '.join(STUDIES)} or {_COUNTERS}.")],
+    study: Annotated[str, typer.Argument(help=f"{', '.join(STUDIES)}, {' or '.join(_JSON_RECORDINGS)}.")],
     out: Annotated[
         Path | None, typer.Option(dir_okay=False, show_default="STUDY.parquet", help="The Parquet file to write.")
     ] = None,
@@ -33,13 +35,13 @@ def record(
     Exits with 1, after saving, if a result was wrong or a call failed.
     """
     with explained():
-        if study not in (*STUDIES, _COUNTERS):
-            raise ValueError(f"unknown study {study!r}; this records {', '.join(STUDIES)} and {_COUNTERS}")
+        if study not in (*STUDIES, *_JSON_RECORDINGS):
+            raise ValueError(f"unknown study {study!r}; this records {listed([*STUDIES, *_JSON_RECORDINGS])}")
         options = {} if count is None else {"count": count}
         if options and study != "shapes":
             raise ValueError(f"--count is for shapes, not for {study}")
-        if study == _COUNTERS:
-            _record_counters(out or Path(f"{study}.json"))
+        if study in _JSON_RECORDINGS:
+            _record_json(_JSON_RECORDINGS[study], out or Path(f"{study}.json"))
             return
         package = require(f"topklab.lab.studies.{study}", "measure")
         out = out or Path(f"{study}.parquet")
@@ -67,8 +69,8 @@ def record(
         raise typer.Exit(1)
 
 
-def _record_counters(out: Path) -> None:
-    require("topklab.lab.studies.landscape.counters", "measure").record().save(out)
+def _record_json(module: str, out: Path) -> None:
+    require(f"topklab.lab.studies.{module}", "measure").record().save(out)
     typer.echo(f"Wrote {out}.")
 
 

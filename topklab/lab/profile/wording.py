@@ -11,6 +11,10 @@ MAX_OVERHEAD_SHARE, MAX_OVERHEAD_MICROSECONDS = 0.15, 1.0
 _MAX_KERNEL_LINES = 6  # under a chart's heading
 
 
+def is_too_costly(overhead_microseconds: float, microseconds: float) -> bool:
+    return overhead_microseconds >= max(MAX_OVERHEAD_SHARE * microseconds, MAX_OVERHEAD_MICROSECONDS)
+
+
 def time_sentence(summary: Any, phases: pd.DataFrame) -> str:
     """For one line of the summary, and that variant's phases."""
     sentence = (
@@ -23,9 +27,7 @@ def time_sentence(summary: Any, phases: pd.DataFrame) -> str:
     if pd.notna(summary.overhead_microseconds):
         sentence += f" The timers change its time by {summary.overhead_microseconds:+.2f} µs"
         sentence += f" ({summary.overhead_share:+.0%})"
-        is_over = summary.overhead_share >= MAX_OVERHEAD_SHARE and (
-            summary.overhead_microseconds >= MAX_OVERHEAD_MICROSECONDS
-        )
+        is_over = is_too_costly(summary.overhead_microseconds, summary.microseconds)
         sentence += ", which is enough to distort its phases." if is_over else "."
     return sentence
 
