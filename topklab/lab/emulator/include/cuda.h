@@ -73,7 +73,8 @@ inline void __syncwarp(unsigned = ~0u) { emulator::post(0); }
 inline int __syncthreads_count(int vote) {
   emulator::Block& block = *emulator::self->block;
   const unsigned phase = block.phase;
-  block.votes[phase % 3] += vote != 0, block.votes[(phase + 1) % 3] = 0;
+  block.votes[phase % 3] += vote != 0;
+  block.votes[(phase + 1) % 3] = 0;  // There are three counts, since a slow thread may still read the one before.
   block.wait(block.arrive());
   return block.votes[phase % 3];
 }
