@@ -171,5 +171,6 @@ def test_lab_copies_the_notebooks_overwrites_none_and_opens_the_tour(tmp_path, m
     monkeypatch.setitem(sys.modules, "jupyterlab", os)
     assert topklab("lab", "my lab", "--no-open").exit_code == 0 and not started
     assert topklab("lab", "my lab", "--port", "9000").exit_code == 0
-    assert started[0][2:] == ["jupyterlab", str(folder / "tour.ipynb"), f"--notebook-dir={folder}", "--port", "9000"]
+    options = [f"--notebook-dir={folder}", "--LabApp.default_url=/lab/tree/tour.ipynb", "--port", "9000"]
+    assert started == [[sys.executable, "-m", "jupyterlab", *options]]
     assert (folder / "tour.ipynb").read_bytes() == edited

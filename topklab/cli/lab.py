@@ -16,7 +16,8 @@ from topklab.lab.assets import NOTEBOOKS
 # Options that this command does not know, such as --port, go to JupyterLab.
 CONTEXT_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
 
-_FIRST_NOTEBOOK = "tour.ipynb"
+# Naming the file instead would open it in a local browser, but the address printed for a remote one would miss it.
+_TOUR_URL = "/lab/tree/tour.ipynb"
 
 
 def lab(
@@ -43,7 +44,7 @@ def lab(
             return
         require("jupyterlab", "workbench")
     # This very Python starts JupyterLab. A `jupyter` on the PATH may belong to an environment without topklab.
-    command = [sys.executable, "-m", "jupyterlab", str(folder / _FIRST_NOTEBOOK), f"--notebook-dir={folder}"]
+    command = [sys.executable, "-m", "jupyterlab", f"--notebook-dir={folder}", f"--LabApp.default_url={_TOUR_URL}"]
     os.execv(sys.executable, [*command, *context.args])
 
 
