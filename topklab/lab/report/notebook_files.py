@@ -23,7 +23,7 @@ def read_notebook(path: Path) -> nbformat.NotebookNode:
             notebook = nbformat.v4.upgrade(nbformat.convert(nbformat.reader.reads(text), 4))
             _, notebook = nbformat.validator.normalize(notebook, strip_invalid_metadata=True)
         nbformat.validate(notebook)
-    except (nbformat.ValidationError, AttributeError, KeyError, TypeError, ValueError) as error:
+    except (nbformat.ValidationError, AttributeError, ImportError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is not a notebook, or is damaged: {str(error).splitlines()[0]:.200}") from None
     metadata = notebook.metadata
     language = metadata.get("kernelspec", {}).get("language") or metadata.get("language_info", {}).get("name", "python")

@@ -24,11 +24,13 @@ class Variants(dict[str, Variant]):
         return "\n".join(f"| {' | '.join(row)} |" for row in (header, ("---",) * len(header), *rows))
 
     def _repr_html_(self) -> str:
-        rows = (
-            "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for tag in ["td" if number else "th"] for cell in row)
-            for number, row in enumerate(self.table())
-        )
-        return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
+        rows = []
+        for number, row in enumerate(self.table()):
+            tag = "td" if number else "th"
+            # JupyterLab would set the sentences to the right.
+            cells = "".join(f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in row)
+            rows.append(f"<tr>{cells}</tr>")
+        return f"<table>{''.join(rows)}</table>"
 
 
 def variants() -> Variants:
