@@ -8,6 +8,7 @@ import pandas as pd
 from topklab.charts.theme import RED, themed
 from topklab.charts.tooltips import tooltips
 from topklab.charts.traces.picture import ACTIVE, INK, REST, WINNER, colours
+from topklab.dispatch.registry import registry
 
 __all__ = ["medians"]
 
@@ -55,10 +56,16 @@ def _quartiles(samples: pd.DataFrame) -> pd.DataFrame:
     table = groups.microseconds.describe()[["25%", "50%", "75%"]]
     table = table.set_axis(["low", "microseconds", "high"], axis=1).round(2).reset_index()
     return table.assign(
-        role=[_ROLES.get(role, "others") for role in table.role],
+        role=list(map(_whose, table.contestant, table.role)),
         timing=[_TIMINGS[timing] for timing in table.timing],
         status=[_WHY_NO_TIME.get(status, status) for status in table.status],
     )
+
+
+def _whose(contestant: str, role: str) -> str:
+    """A fork has the role of a variant, but it is never in the registry."""
+    is_fork = role == "variant" and contestant not in registry()
+    return "yours" if is_fork else _ROLES.get(role, "others")
 
 
 def _notes(samples: pd.DataFrame) -> list[str]:

@@ -5,6 +5,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+# For a <pre> element. JupyterLab would otherwise break a long line anywhere, even between the digits of a number.
+UNBROKEN_LINES = "white-space:pre;overflow-x:auto;margin-inline:0"
+
 
 class Prose:
     """Paragraphs of computed text. Empty ones are dropped."""

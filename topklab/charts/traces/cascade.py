@@ -19,9 +19,10 @@ def draw(row: Row) -> Picture:
     caption = (
         "An atomic max leaves the better entry in a slot, and its thread carries the other to the next. "
         f"{counted(row.length, 'element')} in {counted(len(blocks), 'block')} took {sum(shared):,} maxes in shared "
-        f"memory ({sum(shared) / row.length:.3g} each) and {sum(merged.visits):,} in global memory. A thread met "
-        f"{rivals:.3g} others at a shared slot on average."
+        f"memory ({sum(shared) / row.length:.3g} each) and {sum(merged.visits):,} in global memory."
     )
+    if row.trace.source != "emulator":  # Its atomics never interleave, so its threads never meet.
+        caption += f" A thread met {rivals:.3g} others at a shared slot on average."
     if later:
         caption += " This pass finds the keys; a second, not drawn, finds their indices."
     panels = [

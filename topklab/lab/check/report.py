@@ -11,7 +11,7 @@ from topklab.core.stand_ins import StandIn
 from topklab.lab.check.faults import Fault, Kind, expected_of
 from topklab.lab.check.inputs import Case
 from topklab.lab.check.judge import Result
-from topklab.lab.display import Prose, Table
+from topklab.lab.display import UNBROKEN_LINES, Prose, Table
 
 SEARCH = "search"
 COLOURS = {"passed": "#d1e5f0", "not promised": "#fee8b0", "failed": "#f4a582", "refused": "#eeeeee"}
@@ -128,7 +128,9 @@ class Report:
         return "\n\n".join(filter(None, (repr(self._summary()), *map(repr, self.failures), grid)))
 
     def _repr_html_(self) -> str:
-        failures = "".join(f"<pre>{html.escape(repr(failure))}</pre>" for failure in self.failures)
+        failures = "".join(
+            f'<pre style="{UNBROKEN_LINES}">{html.escape(repr(failure))}</pre>' for failure in self.failures
+        )
         lines = []
         for dtype, cells in self._cells().items():
             chips = "".join(_chip(name, trials) for name, trials in cells.items())

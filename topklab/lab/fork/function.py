@@ -5,6 +5,7 @@ import difflib
 import html
 import os
 import shutil
+import textwrap
 import uuid
 import warnings
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 from topklab.core.files import replacing
 from topklab.dispatch.registry import add_pinned, lookup, pinned, registry
 from topklab.kernels.variant import Promises
+from topklab.lab.display import UNBROKEN_LINES
 from topklab.lab.fork.record import FILE_NAME, NAME_PATTERN, Record, read_record
 from topklab.lab.fork.sources import freeze, installed_source, read_source
 from topklab.lab.fork.variant import forked_variant
@@ -21,6 +23,7 @@ from topklab.runtime.cubin import Files
 _DEFAULT_PARENT_FOLDER = Path("forks")
 _RESERVED_NAMES = ("all", "topklab", "torch", "floor")  # These stand beside variants' names in timings.
 _MAX_LISTED_MATCHES = 8
+_REPR_COLUMNS = 90  # JupyterLab would break a longer line in the middle of a file's name.
 # Translucent, so that they suit a light theme and a dark one.
 _DIFF_COLOURS = {"+": "#2ea04333", "-": "#f8514933", "@": "#388bfd26"}
 
@@ -36,7 +39,7 @@ class Diff(str):
             f'<div style="background:{_DIFF_COLOURS.get(line[:1], "none")}">{html.escape(line)}</div>'
             for line in repr(self).splitlines()
         )
-        return f"<pre>{''.join(lines)}</pre>"
+        return f'<pre style="{UNBROKEN_LINES}">{"".join(lines)}</pre>'
 
 
 class Fork:
@@ -119,9 +122,10 @@ class Fork:
     def __repr__(self) -> str:
         texts = {self._name_of(path): text for path, text in self._texts().items()}
         edited = [name for name, text in texts.items() if text != self._record.originals.get(name)]
+        files = textwrap.fill(", ".join(texts), _REPR_COLUMNS, initial_indent="  files:  ", subsequent_indent=" " * 10)
         return (
             f"{self.name}: a fork of {self.variant} ({self.language}) in {_short(self.folder)}\n"
-            f"  files:  {', '.join(texts)}\n"
+            f"{files}\n"
             f"  edited: {', '.join(edited) or 'none'}"
         )
 
