@@ -158,7 +158,7 @@ def jobs(names: Sequence[str], given: Mapping[str, str], grid: Grid) -> list[Job
         if count > _MAX_RUNS:
             raise ValueError(f"the grid makes {count} runs of {study.name}, and the limit is {_MAX_RUNS}")
         for number, values in enumerate(itertools.product(*choices.values()), 1):
-            taken = [each.name for each in (*studies, *found)]
+            taken = [each.name for each in studies] + [job.name for job in found]
             name = _unused(f"{study.name}-{number}", taken) if count > 1 else study.name
             found.append(Job(name, study, dict(zip(choices, values, strict=True))))
     return found
