@@ -51,9 +51,9 @@ def candidates(problem: Problem, device: Device) -> Iterator[Plan]:
             block_sizes = (sieve.threads // 2, sieve.threads, sieve.threads * 2)
             clusters = {max(1, sieve.cluster // 2), sieve.cluster, min(sieve.cluster * 2, device.largest_cluster)}
             for threads, cluster in itertools.product(block_sizes, clusters):
-                if other_sieve := _sieve_of_size(problem, device, part_length(problem.n, parts), threads, cluster):
+                if other_sieve := sieve_of_size(problem, device, part_length(problem.n, parts), threads, cluster):
                     yield LongRows(other_sieve, parts, merge)
-                if held := _held_by(problem, threads, cluster):
+                if held := held_by(problem, threads, cluster):
                     yield held
         case LargeK():
             yield from large_k_plan.candidates(problem, device)
@@ -62,6 +62,13 @@ def candidates(problem: Problem, device: Device) -> Iterator[Plan]:
         case Columns(warps, parts, merge):
             yield Columns(warps // 2, parts, merge)
             yield Columns(warps * 2, parts, merge)
+
+
+def whole_row_sieve(problem: Problem, device: Device) -> Sieve | None:
+    """One block or cluster for each row, with no parts, for operators that go on with a row's winners on the chip."""
+    if held := _held_rows(problem, device):
+        return held.sieve
+    return _sieve_for_each_row(problem, device, problem.n, problem.n * problem.dtype.itemsize)
 
 
 def _short_rows(problem: Problem, device: Device) -> ShortRows | None:
@@ -121,10 +128,10 @@ def _held_rows(problem: Problem, device: Device) -> LongRows | None:
         return None
     if problem.rows * max(row_threads, threads) > device.sms * policy.Held.MAX_THREADS_PER_SM:
         return None
-    return _held_by(problem, threads, cluster=ceil_div(row_threads, threads))
+    return held_by(problem, threads, cluster=ceil_div(row_threads, threads))
 
 
-def _held_by(problem: Problem, threads: int, cluster: int) -> LongRows | None:
+def held_by(problem: Problem, threads: int, cluster: int) -> LongRows | None:
     """The plan in which a cluster of this shape holds the row, if it can."""
     wanted = max(policy.Held.CAPACITY_PER_WINNER * problem.k * cluster, policy.Held.CAPACITY_PER_THREAD * threads)
     capacity = min(wanted, max_capacity(problem, threads))
@@ -235,12 +242,12 @@ def _sieve_near_size(problem: Problem, device: Device, length: int, wanted_threa
     larger = [threads for threads in BLOCK_SIZES if threads >= wanted_threads]
     smaller = [threads for threads in reversed(BLOCK_SIZES) if threads < wanted_threads]
     for threads in larger + smaller:
-        if sieve := _sieve_of_size(problem, device, length, threads, cluster):
+        if sieve := sieve_of_size(problem, device, length, threads, cluster):
             return sieve
     return None
 
 
-def _sieve_of_size(problem: Problem, device: Device, length: int, threads: int, cluster: int) -> Sieve | None:
+def sieve_of_size(problem: Problem, device: Device, length: int, threads: int, cluster: int) -> Sieve | None:
     """The sample and the buffer with which blocks of this size select from `length` elements, if they can."""
     fits_in_memory = (device.shared_per_block - block_bytes(problem, threads, 0)) // entry_bytes(problem)
     largest = min(max_capacity(problem, threads), fits_in_memory)  # capacity

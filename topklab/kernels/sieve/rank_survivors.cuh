@@ -1,9 +1,11 @@
-// The end of long_rows.cu and held_rows.cu: from the survivors in shared memory to the winners.
+// What follows filter_long_row.cuh or filter_held_row.cuh: from the survivors in shared memory to the winners.
 //
 //   count_survivors   waits for the filter, and adds up the survivors of all blocks of the cluster.
 //   rank_survivors    ranks them if the bound held. If it failed, it first reads the segment again.
 //
 // In a cluster, block 0 pulls the other blocks' survivors out of their shared memory, and ranks them alone.
+//
+// What becomes of the winners is up to the caller's `emit`. `topk` writes them out, and `sample` draws one of them.
 #pragma once
 #include "survivor_buffer.cuh"
 
@@ -22,11 +24,23 @@ TOPKLAB_DEVICE void sync_cluster() {
   cluster_wait();
 }
 
+// A barrier over all threads that share a row. A block's own barrier is the quicker one.
+TOPKLAB_DEVICE void sync_row(Cluster cluster) {
+  if (cluster.blocks > 1) sync_cluster();
+  else __syncthreads();
+}
+
 struct SurvivorCount {
   u32 total;
   // The other two are set only in a cluster of several blocks.
   u32 of_block;        // lane b of every warp has the count of block b
   Entry first_pulled;  // in block 0: the first survivor that this thread pulls, if there is one
+};
+
+// What the first read of a row leaves, besides the survivors in each block's buffer.
+struct Filtered {
+  Entry bound;
+  SurvivorCount survivors;
 };
 
 // To pull the survivors, the threads of block 0 divide evenly among the blocks of the cluster.

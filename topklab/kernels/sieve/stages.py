@@ -14,8 +14,14 @@ _HERE = Path(__file__).parent
 
 
 def source(problem: Problem, traced: bool, file: str, name: str, **macros: int | str) -> CudaSource:
-    """A kernel with the PLAN_ macros that common.cuh reads, and its own."""
-    common: dict[str, int | str] = {
+    """A kernel with the common PLAN_ macros, and its own."""
+    named = {f"PLAN_{macro}": value for macro, value in (common_macros(problem, traced) | macros).items()}
+    return CudaSource.of(_HERE / f"{file}.cu", name, **named)
+
+
+def common_macros(problem: Problem, traced: bool) -> dict[str, int | str]:
+    """Those that common.cuh reads, without their prefix."""
+    return {
         "FORMAT": dtype_name(problem.dtype),
         "LARGEST": problem.largest,
         "ENTRY": f"u{8 * entry_bytes(problem)}",
@@ -23,9 +29,6 @@ def source(problem: Problem, traced: bool, file: str, name: str, **macros: int |
         "PLAIN": problem.inner == problem.strides.axis == problem.out_strides.axis == 1 and not problem.ragged,
         "TRACED": traced,
     }
-    return CudaSource.of(
-        _HERE / f"{file}.cu", name, **{f"PLAN_{macro}": value for macro, value in (common | macros).items()}
-    )
 
 
 def stage(

@@ -58,6 +58,9 @@ class ThreadItems {
     for (int j = 0; j < COUNT; ++j) items.set(j, loaded[j]);
   }
 
+  // Those past the end of the row hold the worst value.
+  TOPKLAB_DEVICE const Items& elements() const { return items; }
+
   // The entry of the element that a bit of a mask stands for.
   TOPKLAB_DEVICE Entry entry(u32 bit) const {
     const u32 j = RowTest::element_of(bit);

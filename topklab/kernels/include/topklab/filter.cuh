@@ -12,6 +12,13 @@
 
 namespace topklab {
 
+// A filter can show every element that it reads to an observer, in vectors of any length, so that other work on the row
+// needs no read of its own. (A strided segment's last vectors end in zeros.) This observer does nothing.
+struct Unobserved {
+  template <typename Elements>
+  TOPKLAB_DEVICE void operator()(const Elements&) const {}
+};
+
 // One warp's share of the filter, for a segment of at most 2^30 elements. A load is one vector for each lane: 512
 // bytes, or 256 for 8-bit elements. The warps take the segment's loads in turn, so that they share the survivors evenly
 // even where these lie together. A tile is the loads that one warp has in flight.
@@ -62,14 +69,17 @@ class Filter {
   }
 
   // Call keep(entry) for every entry that reaches the bound, from whichever lane finds it.
-  template <typename Keep>
-  TOPKLAB_DEVICE void run(Entry bound, Keep keep) {
+  template <typename Keep, typename Observe = Unobserved>
+  TOPKLAB_DEVICE void run(Entry bound, Keep keep, Observe observe = {}) {
     const auto test_exactly = [&](Bits bits, u32 position) {
       const Entry entry = segment.entry(segment.key(bits), position);
       // A strided vector may reach past the end. It holds zeros there, which must not survive.
       if (entry >= bound && (!Segment::STRIDED || position < end)) keep(entry);
     };
-    if (edge_position < segment.length) test_exactly(edge, edge_position);
+    if (edge_position < segment.length) {
+      test_exactly(edge, edge_position);
+      observe(Vector<Bits, 1>{edge});
+    }
 
     const Test with_ties = segment.test_with_ties(bound);
     const Test without_ties = segment.test_without_ties(bound);
@@ -83,6 +93,7 @@ class Filter {
         }
         const bool ties_can_win = tile_start + load * step < ties_end;
         queued = enqueue(load, ties_can_win ? with_ties : without_ties, queued);
+        if (is_in_segment(load)) observe(loaded[load]);
       }
 
       // The next tile loads while the queue drains. After the last tile, the queue is drained to the end.

@@ -24,6 +24,12 @@ TOPKLAB_DEVICE float half_to_float(u16 bits) {
   return value;
 }
 
+// 2^x in one instruction, to about two units in the last place. A result below 2^-126 becomes 0.
+TOPKLAB_DEVICE float exp2_approx(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // The bits of a + b. A NaN result has its sign bit clear, whatever the operands.
 TOPKLAB_DEVICE u32 bits_of_sum(float a, float b) { return __float_as_uint(__fadd_rn(a, b)); }
 

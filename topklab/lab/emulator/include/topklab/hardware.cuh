@@ -9,6 +9,7 @@ T& dynamic_shared() {
 }
 inline float max_or_nan(float a, float b) { return a != a || b != b ? NAN : fmaxf(a, b); }
 inline float half_to_float(u16 bits) { return bit_cast<_Float16>(bits); }
+inline float exp2_approx(float x) { return x < -126 ? 0 : exp2f(x); }
 
 // The GPU's NaN results have their sign bits clear, and the quick test relies on that. A CPU's may have them set.
 constexpr u32 GPU_NAN = 0x7fffffff;
