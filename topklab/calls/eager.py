@@ -14,7 +14,7 @@ from topklab.core.errors import LaunchError
 from topklab.core.problem import VECTOR_BYTES
 from topklab.core.torch_private import allocator, current_gpu, storage_address, wants_deterministic_algorithms
 from topklab.runtime.devices import device_of
-from topklab.runtime.program import Program, Runner, addresses_of
+from topklab.runtime.program import WORD_MASK, Program, Runner, addresses_of
 
 
 class _Call(NamedTuple):
@@ -45,6 +45,9 @@ def run(
         if tensor is None:
             addresses.append(0)
             kind += (None,)
+        elif type(tensor) is int:
+            addresses.append(tensor & WORD_MASK)
+            kind += (int,)
         else:
             storage = storage_address(tensor)
             if not storage:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import torch
 from torch.compiler import is_dynamo_compiling
 
 from topklab.calls import arrays, eager, explanation_table
@@ -116,5 +117,5 @@ def plannable(operator: Operator[Any], request: Any, inputs: Inputs) -> tuple[An
     operator.outputs(request, inputs)
     if wants_deterministic_algorithms():
         request = operator.repeatable(request)
-    detached = tuple(tensor if tensor is None else tensor.detach().resolve_neg() for tensor in inputs)
+    detached = tuple(each.detach().resolve_neg() if isinstance(each, torch.Tensor) else each for each in inputs)
     return request, operator.readable(request, detached)

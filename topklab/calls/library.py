@@ -103,4 +103,5 @@ def _batched(registered: TorchOperator, info: Any, in_dims: tuple[int | None, ..
 
     request, inputs = registered.unflatten(tuple(map(batch_first, arguments, in_dims)))
     results = registered.operator.batched(request, inputs)
-    return _as_returned(results, inputs[0]), tuple(None if result is None else 0 for result in results)
+    out_dims = tuple(None if result is None else 0 for result in results)
+    return _as_returned(results, inputs[0]), out_dims if len(out_dims) > 1 else out_dims[0]

@@ -2,6 +2,9 @@
 
 A call is a *request*, which is a NamedTuple of the arguments that are not tensors, and a tuple of *inputs*, which are
 tensors or None. Only the first input can be differentiated, and only the first output has a derivative.
+
+A call is planned once for each request. So a number that changes with every call, such as a seed, is an input instead:
+an int of 64 bits, which reaches the kernel at its launch in the place of a tensor's address.
 """
 
 from abc import ABC, abstractmethod
@@ -46,6 +49,7 @@ class BatchDim(NamedTuple):
 
     inputs: tuple[int | None, ...]
     outputs: tuple[int | Literal["sum"] | None, ...]
+    is_shardable: bool = True  # False if a row's result depends on its place. `warmup` still varies the dimension.
 
 
 class Operator(ABC, Generic[Request]):

@@ -48,9 +48,9 @@ def call(operator: Operator[Any], request: Any, inputs: Inputs, out: Outputs | N
 
 
 def _are_plain(tensors: Inputs) -> bool:
-    """Whether each is None or a dense tensor whose own memory holds its values, and nothing watches the operators."""
+    """Whether each tensor is dense and holds its values in its own memory, and nothing watches the operators."""
     for tensor in tensors:
-        if tensor is None:
+        if tensor is None or type(tensor) is int:
             continue
         if type(tensor) not in _PLAIN_TYPES or not has_storage(tensor) or tensor.is_nested or tensor.is_neg():
             return False

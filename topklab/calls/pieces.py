@@ -63,7 +63,7 @@ class Pieces(NamedTuple):
             else:
                 _run_on_addresses(run_piece, whole, indices)
             for output, staged in zip(outputs, targets, strict=True):
-                if is_staged and output is not None:
+                if is_staged and staged is not None:
                     output.copy_(staged if staged.ndim == output.ndim else staged.squeeze(self.dim))
 
         return run

@@ -32,10 +32,11 @@ def _placements(registered: TorchOperator, *arguments: Any) -> list[tuple[list[A
 
     def strategy(input_dims: tuple[Any, ...], output_dims: tuple[Any, ...]) -> tuple[list[Any], list[Any]]:
         given = zip(operator.input_names, inputs, input_dims, strict=True)
-        by_name = {name: placement(dim) for name, tensor, dim in given if tensor is not None}
+        by_name = {name: placement(dim) for name, tensor, dim in given if hasattr(tensor, "shape")}
         return [placement(dim) for dim in output_dims], [by_name.get(name) for name in registered.argument_names]
 
     operator = registered.operator
     request, inputs = registered.unflatten(arguments)
     replicated = strategy((None,) * len(inputs), (None,) * len(operator.output_names))
-    return [replicated, *(strategy(*batch_dim) for batch_dim in operator.batch_dims(request, inputs))]
+    shardable = (each for each in operator.batch_dims(request, inputs) if each.is_shardable)
+    return [replicated, *(strategy(each.inputs, each.outputs) for each in shardable)]

@@ -23,7 +23,7 @@ from topklab.core.torch_private import (
     storage_address,
     wants_deterministic_algorithms,
 )
-from topklab.runtime.program import Runner
+from topklab.runtime.program import WORD_MASK, Runner
 
 # It takes the inputs, and gives the outputs, or None if it declines.
 Shortcut = Callable[[Inputs], tuple[Any, ...] | None]
@@ -50,7 +50,7 @@ def _shortcut(
     itemsize = x.itemsize
     misalignment = address(x) % VECTOR_BYTES
     absent = [place for place, tensor in enumerate(example) if tensor is None]
-    further = [(place, _address_finder(tensor)) for place, tensor in enumerate(example) if place and tensor is not None]
+    further = [(place, _address_finder(each)) for place, each in enumerate(example) if place and each is not None]
     no_addresses = [0] * (len(example) + len(allocators))
     placed_allocators = list(enumerate(allocators, len(example)))
     new_values, new_indices = allocators if len(allocators) == 2 else (None, None)
@@ -82,9 +82,10 @@ def _shortcut(
         addresses[0] = start
         if further:
             for place, find_address in further:
-                addresses[place] = find_address(inputs[place])
-                if not addresses[place]:
+                found = find_address(inputs[place])
+                if found is None:
                     return None
+                addresses[place] = found
         if new_values and new_indices:  # The commonest case is spelled out, because the loop costs 2% of the call.
             values, indices = new_values(), new_indices()
             outputs: tuple[Any, ...] = (values, indices)
@@ -106,15 +107,19 @@ def _shortcut(
     return shortcut
 
 
-def _address_finder(example: torch.Tensor) -> Callable[[Any], int]:
-    """Gives the address of a further input, or 0 if it is not just like the example."""
+def _address_finder(example: torch.Tensor | int) -> Callable[[Any], int | None]:
+    """Gives the address of a further input, or None if it is not just like the example."""
+    if isinstance(example, int):
+        return lambda number: number & WORD_MASK if type(number) is int else None
     is_alike = guard_for(example)
+    itemsize = example.itemsize
     misalignment = address(example) % VECTOR_BYTES
 
-    def find_address(tensor: Any) -> int:
-        if not is_alike(tensor) or not storage_address(tensor):
-            return 0
-        start = address(tensor)
-        return start if start % VECTOR_BYTES == misalignment else 0
+    def find_address(tensor: Any) -> int | None:
+        if not is_alike(tensor):
+            return None
+        storage = storage_address(tensor)
+        start = storage + tensor.storage_offset() * itemsize
+        return start if storage and start % VECTOR_BYTES == misalignment else None
 
     return find_address

@@ -20,6 +20,8 @@ from topklab.runtime.parameters import Address, Parameter, signature_of, values_
 # It queues its work on the current stream, and never waits for the device.
 Runner = Callable[[Sequence[Any], list[int]], object]
 
+WORD_MASK = 2**64 - 1  # An input that is an int has itself for an address, as an unsigned word.
+
 _SCRATCH = -1  # The scratch buffer's place among the tensors that a stage gets.
 
 
