@@ -6,6 +6,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from tests.emulator import emulated
+from tests.sampling_reference import Place
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=30, suppress_health_check=list(HealthCheck)
@@ -50,3 +51,20 @@ def real_kernels(request):
     """Where a named variant's CUDA C++ source runs: in the emulator on the CPU, or on the GPU."""
     with emulated() if request.param == "cpu" else nullcontext():
         yield request.param
+
+
+@pytest.fixture(params=["twin", "emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def place(request):
+    """Where `sample` and `logprobs` run."""
+    return Place(request.param)
+
+
+@pytest.fixture(params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def kernel_place(request):
+    return Place(request.param)
+
+
+@pytest.fixture(params=["twin", pytest.param("gpu", marks=pytest.mark.gpu)])
+def quick_place(request):
+    """For tests of many draws, which would take the emulator hours."""
+    return Place(request.param)

@@ -10,7 +10,7 @@ from tests.inputs import make
 from topklab.calls.entry_point import PUBLIC_FUNCTIONS
 
 SHAPE = (6, 4, 32)
-REQUIRED = {"k": 3}
+REQUIRED = {"k": 3, "seed": 5}  # Every call that can take one of these gets it. Without a seed no result would repeat.
 # A function is called without options, and with each of these sets whose keywords it has. A callable makes a tensor.
 OPTIONS = (
     {"dim": 1},
@@ -18,6 +18,9 @@ OPTIONS = (
     {"dim": 0, "largest": False},
     {"lengths": lambda x: torch.arange(x.shape[0] * x.shape[1]).view(x.shape[:2]) + 3},
     {"scores": "sigmoid", "groups": 4, "top_groups": 2, "counts": True, "bias": lambda x: make("normal", x.shape[-1:])},
+    {"temperature": lambda x: make("normal", x.shape[:2]).abs() + 0.5},
+    {"top_p": 0.8, "offset": 3, "seed": lambda x: make("normal", x.shape[:2], torch.int64)},
+    {"top_k": lambda x: make("few_values", x.shape[:2]).int() * 3, "min_p": 0.1},
 )
 
 
@@ -33,7 +36,7 @@ class Form(NamedTuple):
 
     @property
     def is_differentiable(self):
-        request, _, _ = self.function.parse(None, **self.options)
+        request, _, _ = self.function.parse(None, **self.options | self.tensors_for(torch.empty(SHAPE)))
         return self.function.operator.is_differentiable(request)
 
     def tensors_for(self, x):
@@ -61,7 +64,7 @@ def as_tuple(result):
 def forms():
     for name, function in PUBLIC_FUNCTIONS.items():
         parameters = inspect.signature(function).parameters
-        required = {p.name: REQUIRED[p.name] for p in list(parameters.values())[1:] if p.default is p.empty}
+        required = {name: value for name, value in REQUIRED.items() if name in parameters}
         for options in ({}, *OPTIONS):
             if options.keys() <= parameters.keys():
                 yield Form(name, required | options)

@@ -60,8 +60,13 @@ def loss_of(function):
     return loss
 
 
+def looped(function, dim):
+    """What vmap must give."""
+    return lambda batch: tuple(map(torch.stack, zip(*map(function, batch.unbind(dim)), strict=True)))
+
+
 def test_the_matrix_holds_every_public_operator():
-    assert {each.values[0].name for each in FORMS} == set(PUBLIC_FUNCTIONS) >= {"topk", "max", "argmin", "route"}
+    assert {each.values[0].name for each in FORMS} == set(PUBLIC_FUNCTIONS) >= {"topk", "max", "route", "sample"}
 
 
 @every_form
@@ -167,8 +172,9 @@ def test_forward_mode(form, x, both):
 @pytest.mark.filterwarnings("error:There is a performance drop")
 def test_vmap_and_functionalize(form, x, both):
     batch = torch.stack([x, x.flip(0, 2)], 2)
-    assert_same(form, *(vmap(function, 2)(batch) for function in both))
-    assert_same(form, *(vmap(vmap(function, 2))(torch.stack([batch, -batch])) for function in both))
+    nested = torch.stack([batch, -batch])
+    assert_same(form, vmap(both[0], 2)(batch), looped(both[1], 2)(batch))
+    assert_same(form, vmap(vmap(both[0], 2))(nested), looped(looped(both[1], 2), 0)(nested))
     assert_same(form, functionalize(both[0])(x), both[1](x))
 
 
@@ -336,7 +342,7 @@ def test_no_kernel_gets_a_tensor_without_memory_of_its_own(form, x, tensors, bot
     run = eager.run
 
     def checked_run(operator, request, inputs, *more, **options):
-        assert all(type(each) is torch.Tensor and each.data_ptr() for each in inputs if each is not None)
+        assert all(type(each) is torch.Tensor and each.data_ptr() for each in inputs if torch.is_tensor(each))
         return run(operator, request, inputs, *more, **options)
 
     with monkeypatch.context() as patch:

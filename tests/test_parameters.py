@@ -69,8 +69,10 @@ def kernels():
     calls = [("sieve", problem) for problem in problems] + [("atomic", problems[1]), ("cube", problems[1])]
     variants = topklab.variants()
     programs = [variants[name].program(problem, variants[name].plan(problem, H100), True) for name, problem in calls]
-    request, inputs, _ = topklab.route.parse(torch.empty(4, 64), 2, counts=True)
-    programs.append(topklab.route.operator.plan(request, inputs, H100).program)
+    others = {topklab.route: {"k": 2, "counts": True}, topklab.sample: {"seed": 0}, topklab.logprobs: {"k": 2}}
+    for function, options in others.items():
+        request, inputs, _ = function.parse(torch.empty(4, 64), **options)
+        programs.append(function.operator.plan(request, inputs, H100).program)
     stages = (stage for program in programs for stage in program.stages if isinstance(stage, Kernel))
     return {stage.source.label: stage for stage in stages if isinstance(stage.source, CudaSource)}
 

@@ -12,6 +12,8 @@ from topklab.ops.extremes.function import argmin as argmin
 from topklab.ops.extremes.function import max as max
 from topklab.ops.extremes.function import min as min
 from topklab.ops.route.function import route
+from topklab.ops.sample.function import logprobs as logprobs
+from topklab.ops.sample.function import sample as sample
 from topklab.ops.topk.chunks import topk_chunks as topk_chunks
 from topklab.ops.topk.function import topk
 from topklab.ops.topk.inspection import explain

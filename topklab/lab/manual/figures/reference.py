@@ -14,9 +14,10 @@ from topklab.lab.fork.function import Fork
 from topklab.lab.profile.result import Profile
 from topklab.lab.trace.function import Trace
 from topklab.ops.route.layer import Routing
+from topklab.ops.sample.function import Logprobs
 
 # A user gets these from the public functions, and never has to import them.
-_RESULT_TYPES = (Explanation, Fork, Override, Profile, Report, Routing, Trace, Tuning)
+_RESULT_TYPES = (Explanation, Fork, Logprobs, Override, Profile, Report, Routing, Trace, Tuning)
 _MAX_LINE = 110
 
 

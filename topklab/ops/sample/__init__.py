@@ -1,0 +1,1 @@
+"""Sampling from logits: `sample` and `logprobs`."""

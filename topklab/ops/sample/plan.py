@@ -1,0 +1,130 @@
+"""The planner of `sample` and `logprobs`. It needs no GPU. A plan changes a call's speed, and never its tokens."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from topklab.core.device import PORTABLE_CLUSTER_BLOCKS, Device
+from topklab.core.errors import UnsupportedError
+from topklab.core.integers import ceil_div, clamp, next_power_of_two, previous_power_of_two
+from topklab.core.problem import Problem
+from topklab.kernels.sieve import plan as sieve_plan
+from topklab.kernels.sieve import sizes as sieve_sizes
+from topklab.kernels.sieve.plan_types import LongRows, Sieve
+from topklab.kernels.sieve.validation import validate
+from topklab.ops.sample.sizes import MAX_RANKED_K, chunk_length
+
+# Where top_k is a tensor, each row picks the sieve's guess for the first of these that covers its k.
+TIERS = (64, 256, MAX_RANKED_K)
+_MIN_THREADS_FOR_TIERS = 512  # A smaller block cannot hold the survivors of the last tier.
+
+RECORD_BYTES = 16  # a ChunkRecord
+_CHUNKED_FIXED_BYTES = 8600  # the rest of ChunkedMemory in device/sample.cu, at most
+
+# These were tuned on an H100, on 1 to 1024 rows of 32,000 to 262,144 logits.
+_CHUNKS_PER_WARP = 2  # A warp has this many in flight, so a row needs no more warps than give each that many.
+_MIN_CHUNKS_PER_BLOCK = 8  # Fewer do not pay for a larger cluster's barriers.
+_MAX_ROWS_FOR_LARGEST_CLUSTER = 4  # A GPC takes only one of the largest clusters at a time.
+_THREADS_AMONG_MANY = 256  # Eight warps draw a round's candidates side by side.
+# With rows to spare, a second read looks at its ranges after a quarter of the row, which settles most rows. With few
+# rows the slowest one sets the time, and stopping to look would only delay it.
+_FIRST_STAGE_DIVISOR = 4
+
+
+@dataclass(frozen=True)
+class SamplePlan:
+    """One block or cluster takes a row."""
+
+    threads: int
+    cluster: int = 1
+    first_stage: int = 0  # the chunks after which a second read first looks whether it can stop; 0 for never
+    streaming: bool = False
+    prefetch: int = 2
+
+
+def plan_chunked(problem: Problem, device: Device) -> SamplePlan:
+    """For rows that are summed in chunks."""
+    chunks = chunks_of(problem)
+    largest = device.largest_cluster
+    if problem.rows > _MAX_ROWS_FOR_LARGEST_CLUSTER:
+        largest = min(largest, PORTABLE_CLUSTER_BLOCKS)
+    cluster = previous_power_of_two(min(largest, device.sms // problem.rows, chunks // _MIN_CHUNKS_PER_BLOCK))
+    if table_is_global(problem, device):
+        cluster = 1
+    to_fill = previous_power_of_two(device.sms * sieve_sizes.RESIDENT_THREADS // (problem.rows * cluster))
+    with_work = sieve_sizes.WARP_THREADS * next_power_of_two(ceil_div(chunks, cluster * _CHUNKS_PER_WARP))
+    if problem.rows * cluster <= device.sms:
+        with_work = max(with_work, _THREADS_AMONG_MANY)
+    threads = min(with_work, clamp(to_fill, _THREADS_AMONG_MANY, sieve_sizes.BLOCK_SIZES[-1]))
+    return SamplePlan(threads, cluster, _first_stage(problem, device))
+
+
+def plan_ranked(problem: Problem, device: Device) -> SamplePlan | None:
+    """For rows whose top `problem.k` the sieve ranks. None if they are too many for one block."""
+    sieve = sieve_plan.whole_row_sieve(problem, device)
+    return SamplePlan(sieve.threads, sieve.cluster) if sieve else None
+
+
+def plan_mixed(problem: Problem, device: Device) -> SamplePlan:
+    """For rows of which each may be of either kind."""
+    ranked = plan_ranked(dataclasses.replace(problem, k=min(TIERS[0], problem.n)), device) or SamplePlan(
+        _MIN_THREADS_FOR_TIERS
+    )
+    threads = max(ranked.threads, min(_MIN_THREADS_FOR_TIERS, next_power_of_two(problem.n // 4)))
+    cluster = 1 if table_is_global(problem, device) else ranked.cluster
+    return SamplePlan(threads, cluster, _first_stage(problem, device))
+
+
+def sieve_for(problem: Problem, device: Device, plan: SamplePlan) -> Sieve:
+    """How the plan's blocks find the top `problem.k`. Without a guess that fits, they read the row twice."""
+    usual = sieve_plan.whole_row_sieve(problem, device)
+    holding_pays = usual and sieve_sizes.held_items_per_thread(problem, LongRows(usual))
+    held = sieve_plan.held_by(problem, plan.threads, plan.cluster)
+    if holding_pays and held:
+        return held.sieve
+    guessing = sieve_plan.sieve_of_size(problem, device, problem.n, plan.threads, plan.cluster)
+    capacity = sieve_sizes.max_capacity(problem, plan.threads)
+    return guessing or Sieve(plan.threads, capacity, sample_every=0, sample_rank=0, cluster=plan.cluster)
+
+
+def check(plan: Any, problem: Problem, device: Device, is_chunked: bool, ks: tuple[int, ...]) -> None:
+    """Refuse a plan that a caller has edited, unless the kernels can run it for each of these k."""
+    for holds, rule in _rules(plan, problem, device, is_chunked, ks):
+        if not holds:
+            raise UnsupportedError(f"{plan} cannot run: {rule}")
+
+
+def _rules(
+    plan: Any, problem: Problem, device: Device, is_chunked: bool, ks: tuple[int, ...]
+) -> Iterator[tuple[bool, str]]:
+    yield isinstance(plan, SamplePlan), "it is not a SamplePlan"
+    yield all(type(value) in (int, bool) for value in dataclasses.astuple(plan)), "its fields must be ints"
+    yield plan.threads in sieve_sizes.BLOCK_SIZES, "threads must be a power of two from 32 to 1024"
+    clusters = [size for size in (1, 2, 4, 8, 16) if size <= device.largest_cluster]
+    yield plan.cluster in clusters, f"cluster must be one of {clusters} on this GPU"
+    is_whole = 0 <= plan.first_stage < 2**31 and plan.first_stage % plan.cluster == 0
+    yield is_whole, "first_stage must be 0, or a multiple of cluster"
+    is_global = is_chunked and table_is_global(problem, device)
+    yield plan.cluster == 1 or not is_global, "a row this long cannot have a cluster"
+    for k in ks:
+        of_k = dataclasses.replace(problem, k=k)
+        refusal = validate(of_k, LongRows(sieve_for(of_k, device, plan)), device)
+        yield refusal is None, f"for k={k}, {refusal and refusal.reason}"
+
+
+def chunks_of(problem: Problem) -> int:
+    return ceil_div(problem.n, chunk_length(problem.dtype))
+
+
+def chunked_bytes(problem: Problem, device: Device) -> int:
+    """The shared memory of a row that is summed in chunks."""
+    return _CHUNKED_FIXED_BYTES + (0 if table_is_global(problem, device) else RECORD_BYTES * chunks_of(problem))
+
+
+def table_is_global(problem: Problem, device: Device) -> bool:
+    return _CHUNKED_FIXED_BYTES + RECORD_BYTES * chunks_of(problem) > device.shared_per_block
+
+
+def _first_stage(problem: Problem, device: Device) -> int:
+    return chunks_of(problem) // _FIRST_STAGE_DIVISOR if problem.rows > device.sms else 0
