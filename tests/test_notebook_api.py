@@ -29,6 +29,7 @@ CHARTS = (
     "heuristics",
     "soundness",
     "originals",
+    "sampling",
 )
 PUBLIC = [
     "topklab.lab.notebook",

@@ -70,6 +70,9 @@ CONTESTANTS = {
     "unit": Look(PINK, _STAR),
     "plane": Look(GREEN, _STAR),
     "cube": Look(BROWN, _STAR),
+    "flashinfer_sampler": Look(PINK, "triangle-left"),
+    "sglang_sampler": Look(GREEN, "square"),
+    "vllm_sampler": Look(ORANGE, "triangle-down"),
     "floor": Look(SILVER, _BAR),
 }
 _COLOURS = (RED, GREEN, ORANGE, PINK, SKY, PURPLE, BROWN, OLIVE, TEAL, WINE)

@@ -40,6 +40,7 @@ _COLUMNS = {
     "kinds": ("faults", ""),
     "code": ("whose code", ""),
     "holds": ("the contenders hold", ""),
+    "mass": ("share of the probability that is kept", ".1%"),
     "speed_up": ("our speed / PyTorch's", _RATIO),
 }
 _DRAWING_AIDS = ("label", "own")  # these only steer the drawing, and repeat what other columns say

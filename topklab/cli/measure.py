@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -10,13 +11,18 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from topklab.cli.errors import explained
+from topklab.core.errors import require
 from topklab.lab.bench import measure as measuring
 from topklab.lab.bench.contestants import PEERS
 from topklab.lab.bench.distributions import DISTRIBUTIONS
+from topklab.lab.bench.peers import samplers
+from topklab.lab.bench.runs import Run
 from topklab.lab.bench.settings import Settings
 from topklab.lab.bench.workloads import GROUPS
 
 Names = list[str] | None
+
+_STUDY_OF = {"topk": "speed", "sample": "sampling"}  # the study that shows a run of each operator
 
 
 def measure(
@@ -35,14 +41,32 @@ def measure(
     commit: Annotated[
         str | None, typer.Option(help="For the manifest, where git cannot tell. Or set TOPKLAB_COMMIT.")
     ] = None,
+    operator: Annotated[
+        str,
+        typer.Option(
+            help="topk, or sample, which also times logprobs. For sample, a workload is a shape, the distributions are "
+            f"peaked and flat, and the peers are {', '.join(samplers.NAMES)}."
+        ),
+    ] = "topk",
 ) -> None:
-    """Time topklab.topk, its peers and the one-read floor on this GPU. Options that take names may be repeated.
+    """Time topklab.topk or sample, its peers and the one-read floor on this GPU. Options with names may be repeated.
 
     Exits with 1, after saving the run, if a result was wrong or a call failed.
     """
-    out = out or Path(time.strftime("speed-%Y%m%d-%H%M%S.parquet"))
     with explained():
-        settings = Settings.of(workload or (), distribution or (), variant or (), peer or (), seed)
+        if operator not in _STUDY_OF:
+            raise ValueError(f"unknown operator {operator!r}; give {' or '.join(_STUDY_OF)}")
+        out = out or Path(time.strftime(f"{_STUDY_OF[operator]}-%Y%m%d-%H%M%S.parquet"))
+        take_times: Callable[[Settings, measuring.Progress, str | None], Run]
+        if operator == "topk":
+            settings = Settings.of(workload or (), distribution or (), variant or (), peer or (), seed)
+            take_times = measuring.measure
+        elif variant:
+            raise ValueError("--variant is for topk; sample has no variants")
+        else:
+            timings = require("topklab.lab.studies.sampling.timings", "measure")
+            settings = timings.settings_of(workload or (), distribution or (), peer or (), seed)
+            take_times = timings.measure
         measuring.gpu()
         out.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out.parent).close()  # an unwritable folder shows now, not after the run
@@ -52,16 +76,13 @@ def measure(
             def progress(done: int, total: int, doing: str) -> None:
                 bar.update(task, completed=done, total=total, description=f"{doing:32}")
 
-            run = measuring.measure(settings, progress, commit)
+            run = take_times(settings, progress, commit)
         run.save(out)
 
-    from topklab.lab.studies.speed import Speed  # pandas is an extra
-
-    speed = Speed(run)
-    for part in (speed.by_regime(), speed.wrong(), speed.verdict()):
+    for part in _findings(operator, run):
         if text := repr(part):
             typer.echo(f"{text}\n")
-    for name, entries in speed.entries.groupby("contestant", sort=False):
+    for name, entries in run.samples.groupby("contestant", sort=False):
         absent = entries.detail[entries.status == "missing"]
         if len(absent):
             typer.echo(
@@ -69,6 +90,21 @@ def measure(
             )
         elif (entries.status == "unsupported").all():
             typer.echo(f"{name} takes none of these workloads: {'; '.join(entries.detail.unique())}.")
-    typer.echo(f"Wrote {out}. For charts: topklab report speed -p run {out}")
-    if len(speed.faults):
+    typer.echo(f"Wrote {out}. For charts: topklab report {_STUDY_OF[operator]} -p run {out}")
+    if run.samples.status.isin(["wrong", "failed"]).any():
         raise typer.Exit(1)
+
+
+def _findings(operator: str, run: Run) -> list[object]:
+    # The studies are imported late, because pandas is an extra.
+    if operator == "topk":
+        from topklab.lab.studies.speed import Speed
+
+        speed = Speed(run)
+        return [speed.by_regime(), speed.wrong(), speed.verdict()]
+
+    from topklab.lab.studies.sampling import Sampling
+    from topklab.lab.studies.wording import faults
+
+    sampling = Sampling(run)
+    return [sampling.times(), sampling.mixed_and_logprobs(), faults(sampling.entries), sampling.verdict()]

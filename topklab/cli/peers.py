@@ -9,10 +9,12 @@ import typer
 from topklab.cli.errors import explained
 from topklab.core.device import H100
 from topklab.lab.bench.contestants import PEERS
-from topklab.lab.bench.peers import building, routers, wheels
+from topklab.lab.bench.peers import building, routers, samplers, wheels
 from topklab.lab.bench.settings import Settings, known, words
 from topklab.lab.bench.workloads import Workload
 from topklab.lab.studies.peer_shapes import workloads_by_peer
+
+_OF_OTHER_OPERATORS = (*routers.LIBRARIES, *samplers.NAMES)
 
 
 def peers(
@@ -20,7 +22,7 @@ def peers(
     workload: Annotated[list[str] | None, typer.Option(show_default="all", help="As for `topklab measure`.")] = None,
     peer: Annotated[
         list[str] | None,
-        typer.Option(show_default="all", help=f"As for `topklab measure`, or {' or '.join(routers.LIBRARIES)}."),
+        typer.Option(show_default="all", help=f"As for `topklab measure`, or {', '.join(_OF_OTHER_OPERATORS)}."),
     ] = None,
     python: Annotated[
         str, typer.Option(show_default="this one", help="The version of Python that will measure, such as 3.12.")
@@ -40,7 +42,7 @@ def peers(
             raise ValueError(f"--arch takes a name such as sm_90, not {arch!r}")
         if not re.fullmatch(r"3\.\d+", python):
             raise ValueError(f"--python takes a version such as 3.12, not {python!r}")
-        names = known("peer", words(peer or "all"), [*PEERS, *routers.LIBRARIES])
+        names = known("peer", words(peer or "all"), [*PEERS, *_OF_OTHER_OPERATORS])
         if study and workload:
             raise ValueError("give --study or --workload, not both")
         for chosen, workloads in _builds(names, workload or [], study):

@@ -17,7 +17,7 @@ _SWEEPS = ("datacenter", "landscape", "heuristics", "shapes", "reductions")
 _HOST_STUDIES = ("overhead", "cpu")  # These time the host, each in its own way.
 # These recordings hold no samples, so their files are JSON. Each is made by a module of the studies.
 _JSON_RECORDINGS = {"landscape-counters": "landscape.counters", "timers": "timers"}
-STUDIES = (*_SWEEPS, "routing", *_HOST_STUDIES)
+STUDIES = (*_SWEEPS, "routing", "sampling", *_HOST_STUDIES)
 
 
 def record(

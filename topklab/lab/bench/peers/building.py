@@ -9,7 +9,7 @@ from pathlib import Path
 
 from topklab.core.device import H100
 from topklab.core.errors import UnsupportedError
-from topklab.lab.bench.peers import cub, gvr2, packaged, quack, routers, topk_v2, wheels
+from topklab.lab.bench.peers import cub, gvr2, packaged, quack, routers, samplers, topk_v2, wheels
 from topklab.lab.bench.peers.originals import ORIGINALS
 from topklab.lab.bench.workloads import Workload
 
@@ -25,7 +25,7 @@ def build(
     python: str = wheels.THIS_PYTHON,
     sms: int = H100.sms,
 ) -> Iterator[Path]:
-    """Each file or folder that these peers and routers need for the workloads, once it is in the cache.
+    """Each file or folder that these peers, routers and samplers need for the workloads, once it is in the cache.
 
     `arch`, `python` and `sms` describe the machine that will measure.
     """
@@ -35,6 +35,7 @@ def build(
         quack.NAME: functools.partial(quack.build, workloads, arch, python),
         **{name: functools.partial(one.build, workloads, arch, python) for name, one in ORIGINALS.items()},
         **{name: functools.partial(one.build, arch, python) for name, one in routers.LIBRARIES.items()},
+        **{name: functools.partial(samplers.build, name, arch, python) for name in samplers.NAMES},
     }
     jobs = [*_library_jobs(peers, workloads, arch), *(job for name, job in builders.items() if name in peers)]
     seen = set()

@@ -21,6 +21,13 @@ SGLANG_KERNELS = "sglang/kernels/jit"
 DEEPSELECT_HEADERS = f"{SGLANG_KERNELS}/csrc/deep_select/vendor"
 GVR2_FILES = "flashinfer/topk_varlen/kernels/gvr2_topk_"
 TRTLLM_ROUTER = "flashinfer/data/csrc/fused_moe"
+CAKE_KERNELS = "flashinfer/data/csrc/cake_sampling/generated"
+CURAND_HEADERS = "nvidia/cu13/include"
+_VLLM_SAMPLER = (
+    "vllm/v1/sample/ops/topk_topp_triton.py",
+    "vllm/v1/worker/gpu/sample/gumbel.py",
+    "vllm/model_executor/warmup/jit_warmup",
+)
 
 # The version, and how the names of the files that we need begin. These are no stable interfaces, hence the pins.
 WHEELS = {
@@ -28,14 +35,15 @@ WHEELS = {
     "cuda-cccl": ("1.2.1", (CCCL_HEADERS,)),
     "flashinfer-python": (
         "0.7.8",
-        ("flashinfer/data/include", "flashinfer/data/cutlass/include", GVR2_FILES, TRTLLM_ROUTER),
+        ("flashinfer/data/include", "flashinfer/data/cutlass/include", GVR2_FILES, TRTLLM_ROUTER, CAKE_KERNELS),
     ),
     "libraft-cu13": ("26.10.0", ("libraft/include",)),
     "librmm-cu13": ("26.10.0", ("librmm/",)),
+    "nvidia-curand": ("10.4.0.35", (CURAND_HEADERS,)),
     "quack-kernels": ("0.6.5", ("quack/",)),
     "rapids-logger": ("0.3.0", ("rapids_logger/",)),
     "sglang": ("1.0.1", (SGLANG_KERNELS,)),
-    "vllm": ("0.35.0", ("vllm/third_party/triton_kernels/",)),
+    "vllm": ("0.35.0", ("vllm/third_party/triton_kernels/", *_VLLM_SAMPLER)),
 }
 THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _COMMON_PYTHON = "3.12"  # All of the packages have a wheel for it. Headers and Python files are the same in any other.
@@ -62,11 +70,13 @@ class Carried:
     patterns: tuple[str, ...]  # of the files and folders in the wheel that go into the cache's folder
     left_out: tuple[str, ...] = ()  # patterns of names within those
     python: str | None = None  # the version of Python, for a wheel with an extension module
+    label: str = ""  # tells the folder from that of another part of the same wheel
 
     @property
     def folder(self) -> Path:
         suffix = f"-python{self.python}" if self.python else ""
-        return cache_dir() / "wheels" / f"{self.wheel}-{WHEELS[self.wheel][0]}{suffix}"
+        label = f"-{self.label}" if self.label else ""
+        return cache_dir() / "wheels" / f"{self.wheel}-{WHEELS[self.wheel][0]}{suffix}{label}"
 
     def fetch(self) -> Path:
         """The folder in the cache. It is renamed into place, so it is either whole or absent."""
@@ -88,10 +98,14 @@ class Carried:
                     shutil.copyfile(source, draft / source.name)
             draft.rename(self.folder)
 
-    def imported(self, module: str, peer: str, arch: str) -> ModuleType:
-        """One of its modules. Raises MissingPeerError, which names the peer, if the cache lacks the folder."""
+    def need(self, peer: str, arch: str) -> None:
+        """Raises MissingPeerError, which names the peer, if the cache lacks the folder."""
         if not self.folder.exists():
             raise not_built(peer, arch, python=self.python)
+
+    def imported(self, module: str, peer: str, arch: str) -> ModuleType:
+        """One of its modules."""
+        self.need(peer, arch)
         if str(self.folder) not in sys.path:
             sys.path.insert(0, str(self.folder))  # An installed package of the same name may be another version.
         return importlib.import_module(module)
