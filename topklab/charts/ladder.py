@@ -19,7 +19,11 @@ def times(table: pd.DataFrame) -> Any:
     x = alt.X("microseconds:Q", title="microseconds").axis(grid=False, tickCount=5)
     x = x.scale(domain=[0, _LABEL_ROOM * table.microseconds.max()], nice=False)
     y = alt.Y("variant:N", sort=None, title=None).axis(ticks=False, domain=False)
-    tooltip = [alt.Tooltip("variant:N", title="kernel"), "idea:N", alt.Tooltip("microseconds:Q", format=",.1f")]
+    tooltip = [
+        alt.Tooltip("variant:N", title="kernel"),
+        alt.Tooltip("idea:N"),
+        alt.Tooltip("microseconds:Q", format=",.1f"),
+    ]
     base = alt.Chart(table).encode(x=x, y=y, tooltip=tooltip)
     bars = base.mark_bar().encode(color=alt.Color("colour:N", scale=None))
     numbers = base.mark_text(align="left", dx=4).encode(text=alt.Text("microseconds:Q", format=",.0f"))

@@ -19,7 +19,7 @@ def before_and_after(phases: pd.DataFrame) -> Any:
     x = alt.X("microseconds:Q", title="microseconds").axis(grid=False, tickCount=5)
     x = x.scale(domain=[0, _LABEL_ROOM * phases.microseconds.max()], nice=False)
     y = alt.Y("phase:N", sort=list(dict.fromkeys(phases.phase)), title=None).axis(ticks=False, domain=False)
-    tooltip = ["variant:N", "phase:N", alt.Tooltip("microseconds:Q", title="µs", format=",.2f")]
+    tooltip = [alt.Tooltip("variant:N"), alt.Tooltip("phase:N"), alt.Tooltip("microseconds:Q", format=",.2f")]
     base = alt.Chart(phases.round(2)).encode(x=x, y=y, yOffset=alt.YOffset("variant:N", sort=names), tooltip=tooltip)
     colours = [theme.ORANGE, theme.BLUE][-len(names) :]  # The later kernel is blue, also where it is the only one.
     colour = alt.Color("variant:N", title=None).scale(domain=names, range=colours)

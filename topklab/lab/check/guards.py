@@ -53,7 +53,9 @@ class GuardBands(TorchFunctionMode):
     def around(self, like: torch.Tensor, description: str) -> torch.Tensor:
         """A new tensor in the form of a contiguous one, between bands."""
         memory = torch.full((like.nbytes + 2 * _BAND_BYTES,), _PATTERN, dtype=torch.uint8, device=like.device)
-        tensor = like.new_empty(0).set_(memory.untyped_storage(), _BAND_BYTES // like.itemsize, like.shape)
+        offset = _BAND_BYTES // like.itemsize
+        # Without strides the tensor is contiguous. torch's annotations leave this form out.
+        tensor = like.new_empty(0).set_(memory.untyped_storage(), offset, like.shape)  # type: ignore[call-overload]
         self._guarded.append(_Guarded(description, memory, tensor))
         return tensor
 
