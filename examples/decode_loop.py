@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 import topklab
 
@@ -17,21 +18,18 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def decode(model: Any, tokens: Tensor, mask: Tensor, steps: int, **sampling: Any) -> Tensor:
     """The next `steps` tokens of each prompt. The prompts are padded on the left, where `mask` is 0."""
     positions = (mask.cumsum(1) - 1).clamp(min=0)
-    cache, drawn = None, []
+    cache, drawn = DynamicCache(), []
     for step in range(steps):
-        output = model(tokens, attention_mask=mask, position_ids=positions, past_key_values=cache, use_cache=True)
+        output = model(tokens, mask, positions, cache, use_cache=True)
         # Without the offset, every step would use the same random numbers under the same seed.
         tokens = topklab.sample(output.logits[:, -1], offset=step, **sampling)[:, None]
         drawn.append(tokens)
-        cache = output.past_key_values
         mask = torch.cat([mask, torch.ones_like(tokens)], dim=1)
         positions = positions[:, -1:] + 1
     return torch.cat(drawn, dim=1)
 
 
 def main() -> None:
-    from transformers import AutoModelForCausalLM, AutoTokenizer
-
     device = "cuda" if torch.cuda.is_available() else "cpu"
     tokenizer = AutoTokenizer.from_pretrained(MODEL, padding_side="left")
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).to(device)

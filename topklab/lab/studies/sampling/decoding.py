@@ -81,9 +81,10 @@ def _tasks(transformers: Any, prompts: Tensor) -> dict[str, _Task]:
         return model.generate(tokens, attention_mask=mask, do_sample=True, max_new_tokens=_NEW_TOKENS, **filters)
 
     def forward(tokens: Tensor) -> None:
-        cache = None
+        cache = transformers.DynamicCache()
         for _ in range(_NEW_TOKENS):
-            cache = model(tokens, past_key_values=cache, use_cache=True).past_key_values
+            # The cache is passed by position, because its keyword differs between versions of transformers.
+            model(tokens, None, None, cache, use_cache=True)
 
     def by_warpers(tokens: Tensor) -> Tensor:
         return warpers(tokens, logits).softmax(1).multinomial(1)
