@@ -15,10 +15,10 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @torch.no_grad()
-def decode(model: Any, tokens: Tensor, mask: Tensor, steps: int, **sampling: Any) -> Tensor:
+def decode(model: Any, cache: Any, tokens: Tensor, mask: Tensor, steps: int, **sampling: Any) -> Tensor:
     """The next `steps` tokens of each prompt. The prompts are padded on the left, where `mask` is 0."""
     positions = (mask.cumsum(1) - 1).clamp(min=0)
-    cache, drawn = DynamicCache(), []
+    drawn = []
     for step in range(steps):
         output = model(tokens, mask, positions, cache, use_cache=True)
         # Without the offset, every step would use the same random numbers under the same seed.
@@ -37,6 +37,7 @@ def main() -> None:
     batch = tokenizer(prompts, return_tensors="pt", padding=True).to(device)
     drawn = decode(
         model,
+        DynamicCache(),
         batch.input_ids,
         batch.attention_mask,
         steps=24,

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import topklab
 from tests.timing_support import on_cpu
 from topklab.cli import app
-from topklab.lab.assets import DATA
+from topklab.lab.assets import DATA, ROOT
 from topklab.lab.bench.peers import samplers
 from topklab.lab.bench.runs import Run
 from topklab.lab.bench.workloads import Workload
@@ -167,4 +167,10 @@ def test_the_examples_greedy_loop_gives_the_tokens_of_generate():
     model = transformers.LlamaForCausalLM(config).eval()
     prompts, mask = torch.tensor([[0, 0, 5, 6], [7, 8, 9, 10]]), torch.tensor([[0, 0, 1, 1], [1, 1, 1, 1]])
     expected = model.generate(prompts, attention_mask=mask, do_sample=False, max_new_tokens=6)[:, 4:]
-    assert torch.equal(decode(model, prompts, mask, 6, temperature=0.0), expected)
+    assert torch.equal(decode(model, transformers.DynamicCache(), prompts, mask, 6, temperature=0.0), expected)
+
+
+def test_the_manual_shows_the_examples_loop():
+    source = (ROOT / "examples" / "decode_loop.py").read_text("utf-8")
+    loop = source[source.index("@torch.no_grad()") : source.index("\n\ndef main")]
+    assert loop in (ROOT / "docs" / "sampling.md").read_text("utf-8")
