@@ -68,6 +68,23 @@ class Experiment:
         lines.append(("the whole call, without timers", f"{before:,.1f}", f"{after:,.1f}", f"{after - before:+,.1f}"))
         return Table(["phase", f"{self._before.variant}, µs", f"{self._after.variant}, µs", "change, µs"], lines)
 
+    def counters(self) -> Table | Prose:
+        """ncu's counters for the call's first kernel, before and after the change; or why there are none."""
+        counters = self._profile.counters.query("launch == 0")
+        if counters.empty:
+            return Prose(self._profile.notes.get("counters", "This profile has no counters."))
+        names = [self._before.variant, self._after.variant]
+        values = counters.pivot_table("value", ["counter", "unit"], "variant", sort=False)[names]
+        lines = [
+            (f"{counter}, {unit}" if unit in ("%", "ns") else counter, *map(_figure, pair))
+            for (counter, unit), *pair in values.itertuples()
+        ]
+        return Table([counters.kernel.iloc[0], *names], lines)
+
     def _span(self, phase: str) -> str:
         before, after = self._by_phase.loc[phase]
         return f"which goes from {before:,.1f} to {after:,.1f} µs"
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 or value == round(value) else f"{value:.2f}"
