@@ -93,6 +93,7 @@ def test_measure_keeps_a_peers_fastest_way_and_reports_its_wrong_one(tmp_path):
     assert result.exit_code == 1 and "a token that top-k drops" in result.output and "report sampling" in result.output
     theirs = Run.load(tmp_path / "run.parquet").samples.query("contestant == 'vllm_sampler' and sample == 0")
     assert theirs[["implementation", "status"]].values.tolist() == [["right", "ok"], ["worst", "wrong"]] * 3
+    assert "no test of the distribution" in repr(sampling.Sampling(Run.load(tmp_path / "run.parquet")).tests())
 
 
 @pytest.mark.parametrize(

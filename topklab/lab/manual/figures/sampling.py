@@ -22,6 +22,10 @@ def mixed_and_logprobs(gpu: str) -> Table:
     return _study(gpu).mixed_and_logprobs()
 
 
+def distribution(gpu: str) -> str:
+    return _study(gpu).distribution()
+
+
 def decode_step(gpu: str) -> list[object]:
     return [_study(gpu).end_to_end(), _study(gpu).steps(), origin("sampling", gpu)]
 

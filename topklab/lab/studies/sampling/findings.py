@@ -136,7 +136,10 @@ class Sampling:
             f"{(tests.control_p_value < level).sum()} of {len(tests)} cases."
         )
 
-    def tests(self) -> Table:
+    def tests(self) -> Table | Prose:
+        """Each chi-square test, with its control."""
+        if self._tests.empty:
+            return Prose("This run has no test of the distribution. `topklab record sampling` makes them.")
         header = ["after", "filter", "tokens kept", "draws of others", "chi-square / freedom", "p", "p of the control"]
         rows = [
             [
