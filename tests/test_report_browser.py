@@ -13,11 +13,13 @@ import pytest
 pytest.importorskip("vl_convert", reason="needs the `report` extra")
 
 import altair as alt
+import nbformat
 import pandas as pd
 
 from tests.report_support import chart_cell, outcome_of, output_cell
 from topklab.charts.theme import themed
 from topklab.lab.display import Table
+from topklab.lab.report import notebooks
 from topklab.lab.report.page import write_page
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -89,3 +91,16 @@ def test_a_wide_table_keeps_every_column_and_a_long_tooltip_stays_in_view(tmp_pa
     seen = read([outcome_of("toy", [output_cell(table), chart_cell(themed(dot).to_dict())])], tmp_path, 800, "light")
     assert seen["faults"] == []
     assert {*seen["cells"]} == {*rows[0], *rows[1]} and seen["cells"].count("row 1") > 1
+
+
+@pytest.mark.parametrize(("width", "theme"), [(800, "dark"), (1440, "light")])
+def test_the_report_of_the_committed_notebooks_can_be_read(width, theme, tmp_path):
+    """Their stored outputs come from the full recordings, which make the widest charts and tables."""
+    outcomes = [
+        notebooks.Outcome(study.name, nbformat.read(study.path, as_version=4), None) for study in notebooks.select([])
+    ]
+    seen = read(outcomes, tmp_path, width, theme)
+    assert seen["faults"] == []
+    assert seen["sliderRedraws"]
+    if width == 1440:
+        assert {"speed", "datacenter", "soundness", "landscape", "heuristics"} <= set(seen["answered"])
