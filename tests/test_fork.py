@@ -270,6 +270,7 @@ def test_a_cuda_compile_error_shows_the_file_and_line():
     assert raised.value._render_traceback_() == [f"CompileError: {raised.value}"]
     report = topklab.check(mine, device="cpu")
     assert report.kinds == ("compile_error",) and len(report.trials) == 1 and f"{path}:{line}:" in repr(report)
+    assert repr(report).startswith("FAILED: my_atomic does not compile.\n\ncompile_error:")
 
 
 @pytest.mark.parametrize("junk", ["junk(", "junk +"])

@@ -57,8 +57,7 @@ def _copy_notebooks(folder: Path) -> tuple[list[str], list[str]]:
             kept.append(source.name)
             continue
         with replacing(target) as draft:
-            shutil.copyfile(
-                source, draft
-            )  # It takes no permissions along, so a read-only install gives writable copies.
+            # This takes no permissions along, so a read-only install gives writable copies.
+            shutil.copyfile(source, draft)
         copied.append(source.name)
     return copied, kept

@@ -67,8 +67,9 @@ class Failure:
             f"{self.kind}: {self.fault.detail}",
             f"  found on  {self.origin}",
             *([] if self.origin.endswith(f": {self.case}") else [f"  shrunk to {self.case}"]),
-            f"  {f'x[{row}]':9} {spell_runs(self.case.values[row])}",
         ]
+        if self.kind != "compile_error":  # The shape decides what is compiled, and the values play no part.
+            lines.append(f"  {f'x[{row}]':9} {spell_runs(self.case.values[row])}")
         if got is not None:
             values, indices = expected_of(self.case)
             expected = Result(values, None if got.indices is None else indices)
@@ -144,7 +145,7 @@ class Report:
         if not ran:
             opening = f"NOT CHECKED: {self.name} ran on no input ({dtypes} on {self.device})."
         elif "compile_error" in self.kinds:
-            opening = f"FAILED: {self.name} does not compile."
+            return Prose(f"FAILED: {self.name} does not compile.")
         elif self.failures:
             opening = f"FAILED: {self.name} is wrong on {failed} of {scope}: {', '.join(self.kinds)}."
         elif not self.passed:
