@@ -26,9 +26,10 @@ from topklab.ops.route.layer import Router
 from topklab.ops.route.teams import launch as route_launch
 from topklab.ops.route.teams.plan import plan_teams
 from topklab.runtime.cache import compiled
+from topklab.runtime.nvrtc import CudaSource
 
 ROOT = Path(__file__).parents[1]
-KERNEL_FOLDERS = ("kernels/sieve", "kernels/reduce", "ops/route")
+KERNEL_FOLDERS = ("kernels/sieve", "kernels/reduce", "ops/route", "ops/sample")
 COMMANDS = [command.callback.__name__ for command in app.registered_commands]
 TOPK_PROBLEMS = (
     problem_of(4096, 256, 8),
@@ -50,11 +51,21 @@ EXTREMES = (
 ROUTERS = ((Router(128, 4, torch.bfloat16), None), (Router(256, 8, torch.float32, "sigmoid", 8, 4), torch.float32))
 
 
+def sampling_sources(gpu):
+    """With a tensor for each keyword, `sample` compiles all of its code."""
+    logits = torch.empty(64, 151936, device="meta")
+    shares, ks = torch.empty(64, device="meta"), torch.empty(64, dtype=torch.int32, device="meta")
+    calls = {topklab.sample: {"top_k": ks, "top_p": shares, "min_p": shares, "seed": 0}, topklab.logprobs: {"k": 20}}
+    for function, keywords in calls.items():
+        request, tensors, _ = function.parse(logits, **keywords)
+        yield from function.operator.plan(request, tensors, gpu).program.sources
+
+
 def sources_for(gpu):
-    """What `topk`, the extremes and `route` compile by default."""
+    """What `topk`, the extremes, `route` and the samplers compile by default."""
     pairs = [(SIEVE, problem) for problem in TOPK_PROBLEMS]
     pairs += [(variant_of(None, instruction), problem) for instruction, problem in EXTREMES]
-    sources = {route_launch.COUNT_SOURCE}
+    sources = {route_launch.COUNT_SOURCE, *sampling_sources(gpu)}
     for variant, problem in pairs:
         sources.update(variant.sources(problem, variant.plan(problem, gpu), False))
     return sources | {route_launch.route_source(router, plan_teams(router, gpu), bias) for router, bias in ROUTERS}
@@ -75,6 +86,13 @@ def test_the_problems_reach_every_kernel_file():
 def test_the_default_kernels_compile(gpu):
     for source in sources_for(gpu):
         assert compiled(source, gpu.arch).code.startswith(b"\x7fELF")
+
+
+def test_a_generic_lambda_compiles(tmp_path):
+    """NVRTC 13.0 refuses one by default, and any fork may have one."""
+    path = tmp_path / "twice.cu"
+    path.write_text('extern "C" __global__ void twice(int* x) { *x = [](auto y) { return 2 * y; }(*x); }')
+    assert CudaSource.of(path, "twice").build(H100.arch).code.startswith(b"\x7fELF")
 
 
 def test_a_call():

@@ -53,6 +53,8 @@ class CudaSource:
             f"--gpu-architecture={_nearest_known(arch)}",
             "--std=c++20",
             "--device-int128",
+            # Without this, NVRTC 13.0 takes a lambda with an `auto` parameter for host code, and refuses it.
+            "--device-as-default-execution-space",
             "--ptxas-options=-v",
             *(["--generate-line-info"] if self.line_info else []),
             *(f"--include-path={folder}" for folder in self._include_folders()),

@@ -37,6 +37,25 @@ class ChunkTable {
     __syncthreads();
   }
 
+  // For each tested candidate j, record the sum of the weights of the chunk's items for which ranks_before(item, j).
+  template <typename RanksBefore>
+  TOPKLAB_DEVICE void record_before(u32 chunk, const ChunkItems& items, RanksBefore ranks_before) {
+    const float maximum = records[chunk].maximum;
+    float before[TESTED] = {};
+#pragma unroll
+    for (int item = 0; item < ChunkItems::COUNT; ++item) {
+      const float weight = temperature.weight(items.logit(item), maximum);
+#pragma unroll
+      for (int j = 0; j < TESTED; ++j)
+        if (ranks_before(item, j)) before[j] += weight;
+    }
+#pragma unroll
+    for (int j = 0; j < TESTED; ++j) {
+      const float sum = warp_sum(before[j]);
+      if (lane_id() == 0) records[chunk].before[j] = sum;
+    }
+  }
+
  public:
   ChunkRecord* const records;  // in shared memory, or in global memory if the cluster is one block
   const u32 chunks;
@@ -83,24 +102,10 @@ class ChunkTable {
         thresholds[j] = logit_of_key(Codec::key(tested[j]) + (chunk > own_chunk));
         holds_a_candidate |= chunk == own_chunk;
       }
-      const float maximum = records[chunk].maximum;
-      const auto add_up = [&](auto ranks_before) {
-        float before[TESTED] = {};
-#pragma unroll
-        for (int item = 0; item < ChunkItems::COUNT; ++item) {
-          const float weight = temperature.weight(items.logit(item), maximum);
-#pragma unroll
-          for (int j = 0; j < TESTED; ++j)
-            if (ranks_before(item, j)) before[j] += weight;
-        }
-#pragma unroll
-        for (int j = 0; j < TESTED; ++j) {
-          const float sum = warp_sum(before[j]);
-          if (lane_id() == 0) records[chunk].before[j] = sum;
-        }
-      };
-      if (holds_a_candidate) add_up([&](int item, int j) { return items.entry(row, chunk, item) > tested[j]; });
-      else add_up([&](int item, int j) { return items.logit(item) >= thresholds[j]; });
+      const auto by_entry = [&](int item, int j) { return items.entry(row, chunk, item) > tested[j]; };
+      const auto by_logit = [&](int item, int j) { return items.logit(item) >= thresholds[j]; };
+      if (holds_a_candidate) record_before(chunk, items, by_entry);
+      else record_before(chunk, items, by_logit);
     });
     share();
   }
