@@ -21,7 +21,10 @@ from topklab.core.device import H100
 from topklab.core.keys import bits_of, dtype_name
 from topklab.dispatch import tunings
 from topklab.dispatch.choice import choose
+from topklab.kernels.cute.plan import all_sources
 from topklab.lab.trace import names as trace_names
+from topklab.runtime import cache
+from topklab.runtime.released_keys import RELEASED_KEYS
 
 RELEASE = Path(__file__).parent / "released" / "1b86cb3"
 TRACES = sorted(RELEASE.glob("traces/*.json"))
@@ -126,6 +129,10 @@ def test_a_released_soundness_recording_opens_whole():
     stored = json.loads((RELEASE / "soundness.json").read_text())
     assert stored.pop("format_version") == 1
     assert {name: getattr(evidence, name) for name in stored} == stored
+
+
+def test_every_cute_kernel_of_the_release_is_still_found():
+    assert {cache._key(source, source.read()) for source in all_sources()} == set(RELEASED_KEYS)
 
 
 def test_a_released_cache_serves_a_host_without_the_cute_dsl(device, tmp_path):

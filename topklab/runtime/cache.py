@@ -13,6 +13,7 @@ from pathlib import Path
 
 from topklab.core.files import replacing
 from topklab.runtime.cubin import Cubin, Files, Source
+from topklab.runtime.released_keys import RELEASED_KEYS
 
 FORMAT = 1  # part of the key, so that releases with different entries can share a folder
 
@@ -37,19 +38,23 @@ def compiled(source: Source, arch: str) -> Cubin:
         if cubin and cubin.cuda_major in source.usable_cuda_majors():
             return cubin
     cubin = source.build(arch, files)
-    _write(_path(source, arch, files, f".cu{cubin.cuda_major}"), cubin)
+    _write(_path(source, arch, f"{_key(source, files)}.cu{cubin.cuda_major}"), cubin)
     return cubin
 
 
 def _usable_paths(source: Source, arch: str, files: Files) -> list[Path]:
     """The paths to try, in order. The last has no CUDA version in its name, to find entries of release 0.1.0."""
-    versions = [f".cu{major}" for major in source.usable_cuda_majors()]
-    return [_path(source, arch, files, version) for version in (*versions, "")]
+    key = _key(source, files)
+    names = [f"{key}.cu{major}" for major in source.usable_cuda_majors()]
+    return [_path(source, arch, name) for name in (*names, RELEASED_KEYS.get(key, key))]
 
 
-def _path(source: Source, arch: str, files: Files, version: str) -> Path:
-    key = hashlib.sha256(f"{FORMAT} {source.fingerprint(files)}".encode()).hexdigest()
-    return cache_dir() / arch / f"{source.label}-{key[:32]}{version}.kernel"
+def _key(source: Source, files: Files) -> str:
+    return hashlib.sha256(f"{FORMAT} {source.fingerprint(files)}".encode()).hexdigest()[:32]
+
+
+def _path(source: Source, arch: str, name: str) -> Path:
+    return cache_dir() / arch / f"{source.label}-{name}.kernel"
 
 
 def _checksum(body: bytes) -> bytes:
