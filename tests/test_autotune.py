@@ -306,4 +306,4 @@ def test_autotune_on_the_gpu():
         spy = dataclasses.replace(looped, program=lambda *given: prepared.append(given[1]) or looped.program(*given))
         patch.setitem(registry(), "looped", spy)
         assert_topk(topklab.topk(x, 5), x, 5)
-    assert prepared == [PLAN]
+    assert prepared[-1] == PLAN

@@ -77,6 +77,8 @@ def as_variant_and_plan(variant: Any, plan: Any) -> tuple[str | None, Any]:
         # The default variant of max and min is not in the registry, so its name would be refused. Its plan alone says
         # which kernel runs.
         return variant or plan.pinned or (plan.variant if plan.variant in registry() else None), plan.plan
+    if is_dynamo_compiling():  # Dynamo cannot trace `hash` in torch 2.11.
+        return variant, plan
     try:
         hash(plan)
     except TypeError as error:

@@ -36,7 +36,7 @@ def direct_or_new(
     inputs: Inputs,
 ) -> tuple[Any, ...]:
     """The tensors for the kernels to write: each of `out` that they can write directly, and else a new one."""
-    read = [_span(tensor) for tensor in inputs if tensor is not None]
+    read = [_span(tensor) for tensor in inputs if isinstance(tensor, torch.Tensor)]
     return tuple(
         target if output and _is_directly_writable(target, output, read) else allocate and allocate()
         for target, output, allocate in zip(out, outputs, allocators, strict=True)
