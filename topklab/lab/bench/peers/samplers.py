@@ -10,7 +10,7 @@ import importlib.util
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -88,7 +88,7 @@ def flashinfer(draw: Draw, device: Device) -> Ways:
         top_k, _ = packaged.prepare("flashinfer", w, False, device)
 
         def among_winners(x: Tensor) -> Tensor:
-            values, indices = top_k(x) or ()
+            values, indices = cast(tuple[Tensor, Tensor], top_k(x))
             chosen = from_probs((values / column).softmax(1))
             return indices.gather(1, chosen[:, None].long())[:, 0]
 

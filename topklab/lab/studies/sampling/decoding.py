@@ -67,7 +67,7 @@ def _tasks(transformers: Any, prompts: Tensor) -> dict[str, _Task]:
     with prompts.device:
         model = transformers.LlamaForCausalLM(config).to(torch.bfloat16).eval()
     logits = model(prompts).logits[:, -1].float()
-    filters = {"temperature": TEMPERATURE, "top_k": TOP_K, "top_p": TOP_P}
+    filters: dict[str, Any] = {"temperature": TEMPERATURE, "top_k": TOP_K, "top_p": TOP_P}
     warpers = transformers.LogitsProcessorList(
         [
             transformers.TemperatureLogitsWarper(TEMPERATURE),

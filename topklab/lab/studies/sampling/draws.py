@@ -28,7 +28,7 @@ _FILTERS: tuple[dict[str, Any], ...] = (
 
 def measure(where: torch.device, seed: int) -> list[dict[str, Any]]:
     """A result for each prompt and filter, as plain data for a run's manifest."""
-    results = []
+    results: list[dict[str, Any]] = []
     for row in _ROWS:
         logits = real_logits()[row]
         batch = logits.to(where).repeat(ROWS_PER_CALL, 1)

@@ -5,7 +5,7 @@ import functools
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -102,13 +102,13 @@ def _without_slower_ways(entered: Sequence[Entered], outcomes: Sequence[Outcome]
 def _ours(case: Case) -> Contestant:
     w = case.workload
     seeds = positions = torch.arange(w.rows, device=case.temperature.device)
-    filters = {"top_k": case.top_k, "top_p": case.top_p}
+    keywords: dict[str, Any] = {"temperature": case.temperature, "top_k": case.top_k, "top_p": case.top_p}
+    keywords |= {"seed": seeds, "offset": positions}
 
     def prepare(*_: object) -> tuple[Call, str]:
         if w.regime == cases.LOGPROBS:
             return lambda x: logprobs(x, w.k, temperature=case.temperature), "topklab.logprobs"
-        draw = functools.partial(sample, temperature=case.temperature, seed=seeds, offset=positions, **filters)
-        return lambda x: (None, draw(x)), "topklab.sample"
+        return lambda x: (None, sample(x, **keywords)), "topklab.sample"
 
     return Contestant("topklab", "engine", prepare, whole_contract=True)
 
