@@ -69,10 +69,12 @@ class Experiment:
         return Table(["phase", f"{self._before.variant}, µs", f"{self._after.variant}, µs", "change, µs"], lines)
 
     def counters(self) -> Table | Prose:
-        """ncu's counters for the call's first kernel, before and after the change; or why there are none."""
-        counters = self._profile.counters.query("launch == 0")
+        """ncu's counters for the variant's longest kernel, before and after the change; or why there are none."""
+        counters = self._profile.counters
         if counters.empty:
             return Prose(self._profile.notes.get("counters", "This profile has no counters."))
+        durations = counters[(counters.counter == "duration") & (counters.variant == self._before.variant)]
+        counters = counters[counters.launch == durations.launch[durations.value.idxmax()]]
         names = [self._before.variant, self._after.variant]
         values = counters.pivot_table("value", ["counter", "unit"], "variant", sort=False)[names]
         lines = [
