@@ -1,6 +1,7 @@
 """From a plan to the launch of `sample` or `logprobs`."""
 
 import dataclasses
+import struct
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from topklab.ops.sample.plan import SamplePlan
 from topklab.ops.sample.request import LogprobsRequest, SampleRequest, as_float32, stride_of
 from topklab.ops.sample.sizes import MAX_RANKED_K, load_width
 from topklab.runtime.nvrtc import CudaSource
-from topklab.runtime.parameters import Address, Struct, Value, f32, i64, pointer, u32
+from topklab.runtime.parameters import Address, Struct, Value, i64, pointer, u32
 from topklab.runtime.program import Kernel, Program, lay_out_scratch
 
 _DEVICE = Path(__file__).parent / "device"
@@ -72,7 +73,7 @@ def sample_program(
         MAY_SELECT=needs.selects,
         MAY_REJECT=needs.rejects,
         TABLE_IS_GLOBAL=is_global,
-        STREAMING=plan.streaming,
+        TESTED=plan.tested,
     )
     seed = inputs[5]
     settings = {
@@ -86,11 +87,11 @@ def sample_program(
         _tensors(values=None, indices=Address(len(inputs))),
         layout_of(problem),
         _float_keyword(inputs, 1, request.temperature),
-        _integer_keyword(inputs, 2, i64(min(max(request.top_k, 0), problem.n))),
+        _keyword(inputs, 2, i64(min(max(request.top_k, 0), problem.n))),
         _float_keyword(inputs, 3, request.top_p),
         _float_keyword(inputs, 4, request.min_p),
-        _integer_keyword(inputs, 5, Value("q", Address(7))),
-        _integer_keyword(inputs, 6, Value("q", Address(8))),
+        _keyword(inputs, 5, Value("q", Address(7))),
+        _keyword(inputs, 6, Value("q", Address(8))),
         *(ranking.tiers + [_NO_TIER] * len(planner.TIERS))[: len(planner.TIERS)],
         settings,
     )
@@ -159,15 +160,14 @@ def _tensors(values: Address | None, indices: Address) -> Struct:
 
 
 def _float_keyword(inputs: Inputs, place: int, number: float) -> Struct:
-    return {**_per_row(inputs, place), "number": f32(as_float32(number))}
+    (bits,) = struct.unpack("i", struct.pack("f", as_float32(number)))
+    return _keyword(inputs, place, i64(bits))
 
 
-def _integer_keyword(inputs: Inputs, place: int, number: Value) -> Struct:
-    is_wide = inputs[place] is not None and inputs[place].dtype == torch.int64
-    return {**_per_row(inputs, place), "is_wide": u32(is_wide), "number": number}
-
-
-def _per_row(inputs: Inputs, place: int) -> Struct:
-    if inputs[place] is None:
-        return {"per_row": pointer(None), "stride": u32(0)}
-    return {"per_row": pointer(Address(place)), "stride": u32(stride_of(inputs[place]))}
+def _keyword(inputs: Inputs, place: int, number: Value) -> Struct:
+    """The tensor at this place among the inputs, or the number if there is none."""
+    tensor = inputs[place]
+    if tensor is None:
+        return {"per_row": pointer(None), "stride": u32(0), "is_wide": u32(0), "number": number}
+    per_row, stride, is_wide = pointer(Address(place)), u32(stride_of(tensor)), u32(tensor.dtype == torch.int64)
+    return {"per_row": per_row, "stride": stride, "is_wide": is_wide, "number": number}

@@ -18,14 +18,20 @@ from topklab.ops.sample.sizes import MAX_RANKED_K, chunk_length
 # Where top_k is a tensor, each row picks the sieve's guess for the first of these that covers its k.
 TIERS = (64, 256, MAX_RANKED_K)
 _MIN_THREADS_FOR_TIERS = 512  # A smaller block cannot hold the survivors of the last tier.
+_MIN_LOGITS_PER_THREAD = 4  # A row so short that threads would have fewer gets a smaller block all the same.
 
-RECORD_BYTES = 16  # a ChunkRecord
-_CHUNKED_FIXED_BYTES = 8600  # the rest of ChunkedMemory in device/sample.cu, at most
+RECORD_BYTES = 8  # a ChunkRecord
+_CHUNKED_FIXED_BYTES = 9600  # the rest of ChunkedMemory in device/sample.cu, at most
 
 # These were tuned on an H100, on 1 to 1024 rows of 32,000 to 262,144 logits.
 _CHUNKS_PER_WARP = 2  # A warp has this many in flight, so a row needs no more warps than give each that many.
-_MIN_CHUNKS_PER_BLOCK = 8  # Fewer do not pay for a larger cluster's barriers.
+_MIN_CHUNKS_PER_BLOCK = 7  # Fewer do not pay for a larger cluster's barriers.
+# A block of 1024 threads takes all the registers of an SM. A GPC seldom has a whole number of large clusters' worth of
+# SMs, so some clusters of such blocks would have to wait for a second wave.
+_MAX_CLUSTER_OF_LARGEST_BLOCKS = 2
+_MIN_CHUNKS_PER_WARP_OF_LARGEST_BLOCKS = 4  # With fewer, the barriers of so many warps cost more than the warps gain.
 _MAX_ROWS_FOR_LARGEST_CLUSTER = 4  # A GPC takes only one of the largest clusters at a time.
+_LARGEST_BLOCK = sieve_sizes.BLOCK_SIZES[-1]
 _THREADS_AMONG_MANY = 256  # Eight warps draw a round's candidates side by side.
 # With rows to spare, a second read looks at its ranges after a quarter of the row, which settles most rows. With few
 # rows the slowest one sets the time, and stopping to look would only delay it.
@@ -39,8 +45,8 @@ class SamplePlan:
     threads: int
     cluster: int = 1
     first_stage: int = 0  # the chunks after which a second read first looks whether it can stop; 0 for never
-    streaming: bool = False
     prefetch: int = 2
+    tested: int = 2
 
 
 def plan_chunked(problem: Problem, device: Device) -> SamplePlan:
@@ -52,11 +58,12 @@ def plan_chunked(problem: Problem, device: Device) -> SamplePlan:
     cluster = previous_power_of_two(min(largest, device.sms // problem.rows, chunks // _MIN_CHUNKS_PER_BLOCK))
     if table_is_global(problem, device):
         cluster = 1
-    to_fill = previous_power_of_two(device.sms * sieve_sizes.RESIDENT_THREADS // (problem.rows * cluster))
     with_work = sieve_sizes.WARP_THREADS * next_power_of_two(ceil_div(chunks, cluster * _CHUNKS_PER_WARP))
     if problem.rows * cluster <= device.sms:
         with_work = max(with_work, _THREADS_AMONG_MANY)
-    threads = min(with_work, clamp(to_fill, _THREADS_AMONG_MANY, sieve_sizes.BLOCK_SIZES[-1]))
+    threads = min(with_work, _threads_to_fill(problem, device, cluster))
+    if chunks < _MIN_CHUNKS_PER_WARP_OF_LARGEST_BLOCKS * cluster * _LARGEST_BLOCK // sieve_sizes.WARP_THREADS:
+        threads = min(threads, _LARGEST_BLOCK // 2)
     return SamplePlan(threads, cluster, _first_stage(problem, device))
 
 
@@ -67,13 +74,24 @@ def plan_ranked(problem: Problem, device: Device) -> SamplePlan | None:
 
 
 def plan_mixed(problem: Problem, device: Device) -> SamplePlan:
-    """For rows of which each may be of either kind."""
-    ranked = plan_ranked(dataclasses.replace(problem, k=min(TIERS[0], problem.n)), device) or SamplePlan(
-        _MIN_THREADS_FOR_TIERS
-    )
-    threads = max(ranked.threads, min(_MIN_THREADS_FOR_TIERS, next_power_of_two(problem.n // 4)))
-    cluster = 1 if table_is_global(problem, device) else ranked.cluster
-    return SamplePlan(threads, cluster, _first_stage(problem, device))
+    """For rows of which each may be of either kind. Those that are summed in chunks are slower, so they decide."""
+    cluster = plan_chunked(problem, device).cluster
+    with_work = next_power_of_two(ceil_div(problem.n, _MIN_LOGITS_PER_THREAD))
+    for_tiers = clamp(with_work, sieve_sizes.WARP_THREADS, _MIN_THREADS_FOR_TIERS)
+    usual = SamplePlan(for_tiers, cluster, _first_stage(problem, device))
+    larger = dataclasses.replace(usual, threads=_threads_to_fill(problem, device, cluster))
+    has_work = chunks_of(problem) >= cluster * larger.threads // sieve_sizes.WARP_THREADS
+    if larger.threads <= usual.threads or not has_work:
+        return usual
+    ks = tuple(min(k, problem.n) for k in TIERS)
+    return larger if all(holds for holds, _ in _rules(larger, problem, device, True, ks)) else usual
+
+
+def _threads_to_fill(problem: Problem, device: Device, cluster: int) -> int:
+    """The largest block with which all rows run at once."""
+    to_fill = previous_power_of_two(device.sms * sieve_sizes.RESIDENT_THREADS // (problem.rows * cluster))
+    largest = _LARGEST_BLOCK if cluster <= _MAX_CLUSTER_OF_LARGEST_BLOCKS else _LARGEST_BLOCK // 2
+    return clamp(to_fill, _THREADS_AMONG_MANY, largest)
 
 
 def sieve_for(problem: Problem, device: Device, plan: SamplePlan) -> Sieve:

@@ -3,8 +3,9 @@
 // Which lane holds which logit of a chunk, and the order in which their weights are added, never change. So a chunk's
 // float sums are the same under every plan and at every alignment. twin.py lays a row out in the same way.
 //
-//   | load 0: lane 0, lane 1, ... lane 31 | load 1: lane 0, ... | load 2 | load 3 |      16 bytes for each lane and
-//   load
+// A lane takes 16 bytes of each load:
+//
+//   | load 0: lane 0, lane 1, ... lane 31 | load 1: lane 0, ... | load 2 | load 3 |
 #pragma once
 #include "../../../kernels/sieve/rank_survivors.cuh"
 #include "topklab/bound.cuh"
@@ -30,13 +31,16 @@ struct ChunkItems {
     const u32 first = position(chunk, lane_id(), 0);
     const Bits* const at = row.address(first);
     const int remaining = row.length - first;
-    if constexpr (ALIGNED) {
+    if (ALIGNED && (chunk + 1) * CHUNK_LENGTH <= row.length) {  // Only the last chunk needs the checks below.
+#pragma unroll
+      for (int item = 0; item < COUNT; item += WIDTH)
+        items.set(item, load_global((const Loaded*)(at + position(0, 0, item))));
+    } else if constexpr (ALIGNED) {
 #pragma unroll
       for (int item = 0; item < COUNT; item += WIDTH) {
         const int ahead = position(0, 0, item);
         Loaded loaded = Loaded::filled(row.worst());
-        if (ahead < remaining)
-          loaded = PLAN_STREAMING ? Loaded::load_streaming(at + ahead) : load_global((const Loaded*)(at + ahead));
+        if (ahead < remaining) loaded = load_global((const Loaded*)(at + ahead));
         items.set(item, loaded);
       }
     } else {
@@ -50,6 +54,13 @@ struct ChunkItems {
 #pragma unroll
       for (int item = 0; item < COUNT; ++item) items.set(item, loaded[item]);
     }
+  }
+
+  // Start moving a chunk into the L2 cache. The instruction needs whole, aligned vectors, so other chunks are left out.
+  static TOPKLAB_DEVICE void prefetch(const RowSegment& row, u32 chunk) {
+    const u32 first = chunk * CHUNK_LENGTH;
+    if (ALIGNED && lane_id() == 0 && first + CHUNK_LENGTH <= row.length)
+      prefetch_l2(row.address(first), CHUNK_LENGTH * sizeof(Bits));
   }
 
   TOPKLAB_DEVICE float logit(int item) const { return Ordering::value(items[item]); }
@@ -86,33 +97,45 @@ TOPKLAB_DEVICE u32 chunks_in(const RowSegment& row) {
   return (row.length + ChunkItems::CHUNK_LENGTH - 1) / ChunkItems::CHUNK_LENGTH;
 }
 
-// The block of the cluster that for_each_chunk gives a chunk to.
+// The block of the cluster that a ChunkReader gives a chunk to.
 TOPKLAB_DEVICE u32 owner_of(u32 chunk, Cluster cluster) { return chunk & (cluster.blocks - 1); }
 
-// Call body(chunk, items) for this warp's share of the chunks from `from` to before `to` for which is_needed(chunk).
-// `from` must be a multiple of the cluster's size. The next chunk loads while the body works on the one before.
-template <typename IsNeeded, typename Body>
-TOPKLAB_DEVICE void for_each_chunk(Cluster cluster, const RowSegment& row, u32 from, u32 to, IsNeeded is_needed,
-                                   Body body) {
-  const u32 step = WARPS * cluster.blocks;
-  const auto first_needed_from = [&](u32 chunk) {
-    while (chunk < to && !is_needed(chunk)) chunk += step;
-    return chunk;
-  };
-  u32 chunk = first_needed_from(from + warp_id() * cluster.blocks + cluster.block);
+// This warp's share of the chunks from `from` to before `to` for which is_needed(chunk). `from` must be a multiple of
+// the cluster's size. The constructor starts loading the first, and each later one loads during the work on the last.
+template <typename IsNeeded>
+class ChunkReader {
+  const RowSegment& row;
+  const IsNeeded is_needed;
+  const u32 to;
+  const u32 step;
+  u32 next_chunk;
   ChunkItems next;
-  if (chunk < to) next.load(row, chunk);
-#pragma unroll 1
-  while (chunk < to) {
-    ChunkItems current = next;
-    const u32 next_chunk = first_needed_from(chunk + step);
-    if (next_chunk < to) next.load(row, next_chunk);
-    body(chunk, current);
-    chunk = next_chunk;
-  }
-}
 
-template <typename Body>
-TOPKLAB_DEVICE void for_each_chunk(Cluster cluster, const RowSegment& row, Body body) {
-  for_each_chunk(cluster, row, 0, chunks_in(row), [](u32) { return true; }, body);
+  TOPKLAB_DEVICE void load_first_needed_from(u32 chunk) {
+    while (chunk < to && !is_needed(chunk)) chunk += step;
+    next_chunk = chunk;
+    if (chunk < to) next.load(row, chunk);
+  }
+
+ public:
+  TOPKLAB_DEVICE ChunkReader(Cluster cluster, const RowSegment& row, u32 from, u32 to, IsNeeded is_needed)
+      : row(row), is_needed(is_needed), to(to), step(WARPS * cluster.blocks) {
+    load_first_needed_from(from + warp_id() * cluster.blocks + cluster.block);
+  }
+
+  // Call body(chunk, items) for each.
+  template <typename Body>
+  TOPKLAB_DEVICE void for_each(Body body) {
+#pragma unroll 1
+    while (next_chunk < to) {
+      const u32 chunk = next_chunk;
+      ChunkItems items = next;
+      load_first_needed_from(chunk + step);
+      body(chunk, items);
+    }
+  }
+};
+
+TOPKLAB_DEVICE auto every_chunk(Cluster cluster, const RowSegment& row) {
+  return ChunkReader(cluster, row, 0, chunks_in(row), [](u32) { return true; });
 }

@@ -16,7 +16,6 @@ struct MassRange {
 class Distribution {
   const RowSegment& row;
   const ChunkTable& table;
-  const Temperature temperature;
   const float unit;  // of a mass; small enough that a whole row of weights of 1 stays below 2^62
 
   // The factor that turns a chunk's weights into weights against the row's maximum.
@@ -33,14 +32,20 @@ class Distribution {
   }
 
  public:
+  const Temperature temperature;
   const float maximum;  // of the row. Unless it is finite, the row has no distribution and only `argmax` may be called.
 
   TOPKLAB_DEVICE Distribution(const RowSegment& row, const ChunkTable& table, Temperature temperature)
       : row(row),
         table(table),
-        temperature(temperature),
         unit(float(1ull << (62 - bit_width(u32(row.length))))),
+        temperature(temperature),
         maximum(find_maximum()) {}
+
+  // The mass of a sum of weights from this chunk.
+  TOPKLAB_DEVICE Mass mass_of(float sum, const ChunkRecord& record) const {
+    return to_mass(sum * factor_of(record), unit);
+  }
 
   TOPKLAB_DEVICE u32 argmax() const {
     const auto is_maximum = [&](float logit) { return logit == maximum || logit != logit; };
@@ -66,7 +71,7 @@ class Distribution {
 
     const auto [chunk, total] = pick(table.chunks, fraction(0), [&](u32 chunk) {
       const ChunkRecord& record = table.records[chunk];
-      return to_mass(record.sum * factor_of(record), unit);
+      return mass_of(record.sum, record);
     });
 
     ChunkItems items;
@@ -85,30 +90,30 @@ class Distribution {
     return {broadcast<WARP_THREADS>(entry, item), total};
   }
 
-  // What is known of the mass that ranks before a token. The chunks before `measured` must have been measured for it,
-  // as tested entry number `slot`. Once all have been, the two ends of the range are equal.
-  TOPKLAB_DEVICE MassRange mass_before(Entry entry, u32 slot, u32 measured) const {
-    // A chunk's sum and a part of it are each off by less than 2^-18 of the sum.
-    constexpr float ABOVE_ROUNDING = 1 + 0x1p-16f;
+  // What the records alone say of the mass that ranks before a token. Of a chunk that reaches the token, we know only
+  // that its maximum has the weight 1, and that the token does not rank before itself.
+  //
+  // The range is added up in floats, which is quick, and is then widened by more than they can be off. So it always
+  // holds the mass that a second read would find.
+  TOPKLAB_DEVICE MassRange mass_before(Entry entry) const {
     const float logit = logit_of(entry);
-    const u32 own_chunk = row.codec.index(entry) / ChunkItems::CHUNK_LENGTH;
-    MassRange range = {0, 0};
-#pragma unroll 2
+    float low = 0;
+    float high = 0;
+#pragma unroll 5
     for (u32 chunk = lane_id(); chunk < table.chunks; chunk += WARP_THREADS) {
-      const ChunkRecord& record = table.records[chunk];
-      if (!record.reaches(logit)) continue;
-      // Without reading the chunk, we know only that its maximum has the weight 1, and that no token precedes itself.
-      float low = record.maximum > logit ? 1 : 0;
-      float high = record.sum;
-      if (chunk == own_chunk) high = high * ABOVE_ROUNDING - temperature.weight(logit, record.maximum);
-      if (chunk < measured) {
-        low = record.before[slot];
-        high = low;
-      }
+      const ChunkRecord record = table.records[chunk];
       const float factor = factor_of(record);
-      range.low += to_mass(low * factor, unit);
-      range.high += to_mass(high * factor, unit);
+      if (record.maximum > logit) low += factor;
+      if (record.reaches(logit)) high += record.sum * factor;
     }
-    return {warp_sum(range.low), warp_sum(range.high)};
+    const ChunkRecord own = table.records[row.codec.index(entry) / ChunkItems::CHUNK_LENGTH];
+    const float own_weight = temperature.weight(logit, own.maximum) * factor_of(own);
+
+    // A chunk's sum and a part of it are each off by less than 2^-18 of the sum. Each addition above is off by at most
+    // 2^-24 of the total, and a lane makes one for every 32 chunks. A second read rounds each chunk's mass up by one.
+    const float margin = 0x1p-15f + 0x1p-28f * table.chunks;
+    const Mass least = to_mass(warp_sum(low) * (1 - margin), unit);
+    const Mass most = to_mass(warp_sum(high) * (1 + margin) - own_weight, unit);
+    return {max_of(least, 1ull) - 1, most + table.chunks};
   }
 };

@@ -1,5 +1,6 @@
 // What one row's keywords ask for. Values that the host would have refused get their stated meaning here.
 #pragma once
+#include "keywords.cuh"
 #include "philox.cuh"
 #include "weights.cuh"
 
@@ -21,4 +22,20 @@ struct Filters {
 
   // min_p keeps a token whose log2_weight, against the row's maximum, is at least this.
   TOPKLAB_DEVICE float min_log2_weight() const { return has_min_p() ? min_of(log2f(min_p), 0.f) : -FLOAT_MAX; }
+};
+
+// The keywords of `sample`. Each is taken from its lanes where it is first needed, so that it needs no register before.
+struct SampleKeywords {
+  enum Number { TEMPERATURE, TOP_K, TOP_P, MIN_P, SEED, OFFSET };
+
+  RowKeywords of_row;
+  u64 seed_step;  // what this row adds to the seed
+
+  TOPKLAB_DEVICE i64 top_k() const { return of_row.as_integer(TOP_K); }
+  TOPKLAB_DEVICE Filters filters() const {
+    return {of_row.as_float(TEMPERATURE), of_row.as_float(TOP_P), of_row.as_float(MIN_P)};
+  }
+  TOPKLAB_DEVICE RandomStream random() const {
+    return {of_row.as_integer(SEED) + seed_step, u64(of_row.as_integer(OFFSET))};
+  }
 };

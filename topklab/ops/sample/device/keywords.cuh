@@ -1,29 +1,56 @@
-// A keyword of `sample` or `logprobs`: one number for all rows, or a tensor with an entry for each.
+// The keywords of `sample` and `logprobs`. Each is one number for all rows, or a tensor with an entry for each.
 #pragma once
-#include "topklab/types.cuh"
+#include "topklab/vectors.cuh"
+#include "topklab/warp.cuh"
 
 using namespace topklab;
 
-struct FloatKeyword {
-  const float* per_row;  // null if the keyword is a number
-  u32 stride;            // 0 if one entry serves all rows
-  float number;
-
-  TOPKLAB_DEVICE float of(u32 row) const { return per_row ? per_row[u64(row) * stride] : number; }
+struct Keyword {
+  const u32* per_row;  // null if the keyword is a number
+  u32 stride;          // in entries; 0 if one entry serves all rows
+  u32 is_wide;         // the entries have 64 bits, and not 32
+  i64 number;          // for a float, its bits
 };
 
-struct IntegerKeyword {
-  const void* per_row;
-  u32 stride;
-  u32 is_wide;  // the entries are int64, and not int32
-  i64 number;
+// One row's keywords, spread over the lanes of each warp. Lanes 2i and 2i + 1 hold the two halves of keyword i.
+//
+// So one instruction loads them all, and nothing waits for it until a keyword is asked for. If every thread loaded all
+// of them for itself, the first loads of logits would have to wait behind some 150 instructions and two round trips.
+class RowKeywords {
+  const u32* source = nullptr;
+  u32 word = 0;
+  u32 shift = 0;  // 31 in a lane that makes its upper half from the sign of a 32-bit entry
 
-  // This is written without branches. Behind a branch, each keyword's load would wait for the one before it.
-  TOPKLAB_DEVICE i64 of(u32 row) const {
-    const u32* const words = (const u32*)per_row + ((u64(row) * stride) << is_wide);
-    const u32 low = per_row ? words[0] : u32(number);
-    const u32 high = is_wide ? words[1] : per_row ? 0 : u32(number >> 32);
-    const u32 sign = per_row && !is_wide ? ~0u : 0;
-    return (u64(high | (sign & u32(int(low) >> 31))) << 32) | low;
+  TOPKLAB_DEVICE u32 word_of(int lane) const { return broadcast<WARP_THREADS>(int(word) >> shift, lane); }
+
+  // Choosing whole structs would make the compiler copy them all to local memory, and index that.
+  static TOPKLAB_DEVICE void take_if(bool is_mine, Keyword offered, Keyword& mine) {
+    mine.per_row = is_mine ? offered.per_row : mine.per_row;
+    mine.stride = is_mine ? offered.stride : mine.stride;
+    mine.is_wide = is_mine ? offered.is_wide : mine.is_wide;
+    mine.number = is_mine ? offered.number : mine.number;
   }
+
+ public:
+  // This reads no global memory, so it may run before the previous kernel has ended.
+  template <typename... Keywords>
+  TOPKLAB_DEVICE RowKeywords(u32 row, Keywords... keywords) {
+    Keyword mine = {};
+    int number = 0;
+    (take_if(lane_id() / 2 == number++, keywords, mine), ...);
+    const u32 is_upper = lane_id() % 2;
+    word = u32(mine.number >> (32 * is_upper));
+    if (mine.per_row) {
+      source = mine.per_row + ((u64(row) * mine.stride) << mine.is_wide) + (is_upper & mine.is_wide);
+      shift = is_upper && !mine.is_wide ? 31 : 0;
+    }
+  }
+
+  TOPKLAB_DEVICE void load() {
+    if (source) word = load_global(source);
+  }
+
+  // The whole warp must ask together. `number` is the keyword's place among the constructor's.
+  TOPKLAB_DEVICE float as_float(int number) const { return bit_cast<float>(word_of(2 * number)); }
+  TOPKLAB_DEVICE i64 as_integer(int number) const { return (u64(word_of(2 * number + 1)) << 32) | word_of(2 * number); }
 };

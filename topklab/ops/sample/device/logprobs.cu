@@ -72,13 +72,16 @@ TOPKLAB_DEVICE RunningSum combine_cluster(Cluster cluster, RunningSum mine, Temp
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS_PER_SM)
-    logprobs(const Tensors tensors, const Layout layout, const FloatKeyword given_temperature, const Tier tier,
+    logprobs(const Tensors tensors, const Layout layout, const Keyword given_temperature, const Tier tier,
              const Settings settings) {
   constexpr float LN_2 = 0.693147181f;
   const Cluster cluster{settings.log2_cluster_blocks};
-  await_previous_kernel();
   const RowSegment row = segment_of(InputRow(tensors, layout, cluster.number), layout, Codec(settings.index_bits));
-  const float given = given_temperature.of(cluster.number);
+  prefetch_head(cluster, row);
+  RowKeywords keywords(cluster.number, given_temperature);
+  await_previous_kernel();
+  keywords.load();
+  const float given = keywords.as_float(0);
   const Temperature temperature(given > 0 ? given : 1);
 
   RunningSum mine;

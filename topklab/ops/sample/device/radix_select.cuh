@@ -32,7 +32,7 @@ struct RadixSelect {
       const u32 digits = 1u << (unknown_bits - shift);
       for (u32 bin = threadIdx.x; bin < BINS; bin += THREADS) histogram[bin] = 0;
       __syncthreads();
-      for_each_chunk(cluster, row, [&](u32 chunk, ChunkItems& items) {
+      every_chunk(cluster, row).for_each([&](u32 chunk, ChunkItems& items) {
 #pragma unroll
         for (int item = 0; item < ChunkItems::COUNT; ++item) {
           const Entry digit = (items.entry(row, chunk, item) ^ prefix) >> shift;  // too large unless the prefix matches

@@ -5,8 +5,8 @@
 //   ranked   With a top_k of up to 1024, the sieve leaves the winners in order, and one warp draws among them.
 //   chunked  Otherwise one read sums the weights in chunks, and the draw looks at one chunk again. top_p and min_p
 //            reject candidates (rejection.cuh). A larger top_k first finds its bound (radix_select.cuh).
-#include "keywords.cuh"
 #include "radix_select.cuh"
+#include "ranked_draw.cuh"
 #include "rejection.cuh"
 #include "top_k.cuh"
 
@@ -32,30 +32,13 @@ struct Settings {
 // chunked_bytes in plan.py must be at least the size of this, with a record for each chunk. It takes the place of the
 // sieve's buffer, since a row needs only one of the two.
 struct ChunkedMemory {
-  Candidate candidates[CANDIDATES];
+  Round round;
   RadixSelect select;
   ChunkRecord records[1];
 };
 
-// One warp draws among the k winners, which are in order.
-TOPKLAB_DEVICE Entry draw_among(const Entry* winners, u32 k, Filters filters, RandomStream random) {
-  const float maximum = logit_of(winners[0]);
-  if (filters.is_greedy() || !is_finite(maximum)) return winners[0];
-  const Temperature temperature = filters.temperature();
-  const auto mass_of = [&](u32 rank) {
-    return to_mass(temperature.weight(logit_of(winners[rank]), maximum), FINE_UNIT);
-  };
-  const u64 fraction = random.fraction(0, 0);
-  const u32 kept = filters.has_top_p() ? pick(k, filters.top_p_fraction(), mass_of).item + 1 : k;
-  const float min_log2_weight = filters.min_log2_weight();
-  const Picked picked = pick(kept, fraction, [&](u32 rank) {
-    return temperature.log2_weight(logit_of(winners[rank]), maximum) >= min_log2_weight ? mass_of(rank) : 0;
-  });
-  return winners[picked.item];
-}
-
 // All threads of the cluster call it. The first warp of block 0 gets the token. `k` is 0 for no top_k.
-TOPKLAB_DEVICE u32 draw_from_chunks(Cluster cluster, const RowSegment& row, u32 k, Filters filters, RandomStream random,
+TOPKLAB_DEVICE u32 draw_from_chunks(Cluster cluster, const RowSegment& row, u32 k, const SampleKeywords& keywords,
                                     const Settings& settings) {
   ChunkedMemory& memory = dynamic_shared<ChunkedMemory>();
   Entry bound = NO_BOUND;
@@ -67,10 +50,11 @@ TOPKLAB_DEVICE u32 draw_from_chunks(Cluster cluster, const RowSegment& row, u32 
   TOPKLAB_PHASE("sum");
   ChunkRecord* const records =
       TABLE_IS_GLOBAL ? settings.global_tables + u64(cluster.number) * chunks_in(row) : memory.records;
-  ChunkTable table(cluster, row, filters.temperature(), records);
+  ChunkTable table(cluster, row, keywords, records);
   table.summarize(bound);
 
   TOPKLAB_PHASE("draw");
+  const Filters filters = keywords.filters();
   const bool rejects = MAY_REJECT && (filters.has_top_p() || filters.has_min_p());
   const bool is_first_warp = cluster.block == 0 && warp_id() == 0;
   u32 token = 0;
@@ -79,10 +63,11 @@ TOPKLAB_DEVICE u32 draw_from_chunks(Cluster cluster, const RowSegment& row, u32 
     if (filters.is_greedy() || !is_finite(distribution.maximum)) {
       if (is_first_warp) token = distribution.argmax();
     } else if (rejects) {
-      token = row.codec.index(
-          draw_by_rejection(table, distribution, filters, random, bound, settings.first_stage, memory.candidates));
+      const SecondRead second_read(cluster, row, table, distribution, memory.round.parts);
+      token = row.codec.index(draw_by_rejection(table, distribution, second_read, keywords, bound, settings.first_stage,
+                                                settings.prefetch, memory.round));
     } else {
-      token = row.codec.index(distribution.draw(random, 0, bound).entry);
+      token = row.codec.index(distribution.draw(keywords.random(), 0, bound).entry);
     }
   }
   table.wait_until_copied();
@@ -90,24 +75,23 @@ TOPKLAB_DEVICE u32 draw_from_chunks(Cluster cluster, const RowSegment& row, u32 
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS_PER_SM)
-    sample(const Tensors tensors, const Layout layout, const FloatKeyword temperature, const IntegerKeyword top_k,
-           const FloatKeyword top_p, const FloatKeyword min_p, const IntegerKeyword seed, const IntegerKeyword offset,
-           const Tier small_k, const Tier medium_k, const Tier large_k, const Settings settings) {
+    sample(const Tensors tensors, const Layout layout, const Keyword temperature, const Keyword top_k,
+           const Keyword top_p, const Keyword min_p, const Keyword seed, const Keyword offset, const Tier small_k,
+           const Tier medium_k, const Tier large_k, const Settings settings) {
   constexpr u64 SEED_STEP = 0x9e3779b97f4a7c15;  // from row to row, as in philox.py
   const Cluster cluster{settings.log2_cluster_blocks};
   const u32 number = cluster.number;
   const RowSegment row = segment_of(InputRow(tensors, layout, number), layout, Codec(settings.index_bits));
-  if (settings.prefetch == 2) prefetch_head(cluster, row);
+  prefetch_head(cluster, row);
+  SampleKeywords keywords = {RowKeywords(number, temperature, top_k, top_p, min_p, seed, offset),
+                             settings.derives_seed ? number * SEED_STEP : 0};
   await_previous_kernel();
-  if (settings.prefetch == 1) prefetch_head(cluster, row);
-  const Filters filters = {temperature.of(number), top_p.of(number), min_p.of(number)};
-  const RandomStream random = {seed.of(number) + (settings.derives_seed ? number * SEED_STEP : 0),
-                               u64(offset.of(number))};
+  keywords.of_row.load();
 
   u32 k = 0;
   if constexpr (MAY_RANK || MAY_SELECT) {
-    const i64 given = MAY_RANK && MAY_CHUNK ? top_k.of(number) : top_k.number;
-    if (given > 0 && given < layout.n && !(MAY_CHUNK && filters.is_greedy())) k = given;
+    const i64 given = MAY_RANK && MAY_CHUNK ? keywords.top_k() : top_k.number;
+    if (given > 0 && given < layout.n && !(MAY_CHUNK && keywords.filters().is_greedy())) k = given;
   }
 
   u32 token = 0;
@@ -115,9 +99,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS_PER_SM)
     const Tier tier = !MAY_CHUNK || k <= small_k.max_k ? small_k : k <= medium_k.max_k ? medium_k : large_k;
     const Entry* const winners = sorted_top_k(cluster, row, k, tier, settings.capacity, Unobserved());
     TOPKLAB_PHASE("draw");
-    if (cluster.block == 0 && warp_id() == 0) token = row.codec.index(draw_among(winners, k, filters, random));
+    if (cluster.block == 0 && warp_id() == 0)
+      token = row.codec.index(draw_among(winners, k, keywords.filters(), keywords.random().fraction(0, 0)));
   } else {
-    token = draw_from_chunks(cluster, row, k, filters, random, settings);
+    token = draw_from_chunks(cluster, row, k, keywords, settings);
   }
   if (cluster.block == 0 && threadIdx.x == 0) ((i64*)tensors.indices)[number] = token;
 }

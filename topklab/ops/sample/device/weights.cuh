@@ -39,12 +39,23 @@ class Temperature {
   TOPKLAB_DEVICE float weight(float logit, float reference) const { return exp2_approx(log2_weight(logit, reference)); }
 };
 
-// Every lane gets the same result. For floats too, because the additions are always made in the same order.
-template <typename T>
-TOPKLAB_DEVICE T warp_sum(T x) {
+// Every lane gets the same result, because the additions are always made in the same order.
+TOPKLAB_DEVICE float warp_sum(float x) {
 #pragma unroll
   for (int distance = WARP_THREADS / 2; distance > 0; distance /= 2) x += shuffle_xor(x, distance);
   return x;
+}
+
+// One instruction adds 32-bit numbers over a warp. So a mass is cut into three parts whose sums cannot overflow.
+TOPKLAB_DEVICE Mass warp_sum(Mass x) {
+  constexpr int PART_BITS = 22;
+  Mass sum = 0;
+#pragma unroll
+  for (int shift = 0; shift < BITS<Mass>; shift += PART_BITS) {
+    const u32 part = u32(x >> shift) & ((1u << PART_BITS) - 1);
+    sum += Mass(__reduce_add_sync(ALL_LANES, part)) << shift;
+  }
+  return sum;
 }
 
 // The greatest x of the warp, or NaN if any lane has one.
