@@ -77,17 +77,13 @@ __device__ __forceinline__ void stop(Buffer buffer) {
   record.marks = block_local<Cursor>().count;
 }
 
-// The body is inlined twice. In the first copy the compiler knows that the block is not timed, and drops the marks.
-// Otherwise every warp would pay for a test at every mark, which is much for a kernel of a hundred instructions.
+// The blocks that are not timed run the same code, and skip each mark. A second copy of the body without marks would
+// spare them those tests, but the two copies would compete for the instruction cache, which costs far more.
 template <typename Body>
 __device__ __forceinline__ void run(Buffer buffer, Body body) {
-  if (!block_is_timed()) {
-    body();
-    return;
-  }
-  start(buffer);
+  if (block_is_timed()) start(buffer);
   body();
-  stop(buffer);
+  if (block_is_timed()) stop(buffer);
 }
 
 // The 32-bit FNV-1a hash, with its low byte cleared to make room for a number.

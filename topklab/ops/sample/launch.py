@@ -73,7 +73,6 @@ def sample_program(
         MAY_SELECT=needs.selects,
         MAY_REJECT=needs.rejects,
         TABLE_IS_GLOBAL=is_global,
-        TESTED=plan.tested,
     )
     seed = inputs[5]
     settings = {
@@ -81,7 +80,6 @@ def sample_program(
         **_settings(problem, plan, ranking),
         "first_stage": u32(plan.first_stage or chunks),
         "derives_seed": u32(seed is None or seed.ndim == 0),
-        "prefetch": u32(plan.prefetch),
     }
     parameters = (
         _tensors(values=None, indices=Address(len(inputs))),

@@ -21,9 +21,9 @@ _MIN_THREADS_FOR_TIERS = 512  # A smaller block cannot hold the survivors of the
 _MIN_LOGITS_PER_THREAD = 4  # A row so short that threads would have fewer gets a smaller block all the same.
 
 RECORD_BYTES = 8  # a ChunkRecord
-_CHUNKED_FIXED_BYTES = 9600  # the rest of ChunkedMemory in device/sample.cu, at most
+_CHUNKED_FIXED_BYTES = 9400  # the rest of ChunkedMemory in device/sample.cu, at most
 
-# These were tuned on an H100, on 1 to 1024 rows of 32,000 to 262,144 logits.
+# These were tuned on an H200, which has the H100's SMs, on 1 to 1024 rows of 32,000 to 151,936 logits.
 _CHUNKS_PER_WARP = 2  # A warp has this many in flight, so a row needs no more warps than give each that many.
 _MIN_CHUNKS_PER_BLOCK = 7  # Fewer do not pay for a larger cluster's barriers.
 # A block of 1024 threads takes all the registers of an SM. A GPC seldom has a whole number of large clusters' worth of
@@ -33,9 +33,9 @@ _MIN_CHUNKS_PER_WARP_OF_LARGEST_BLOCKS = 4  # With fewer, the barriers of so man
 _MAX_ROWS_FOR_LARGEST_CLUSTER = 4  # A GPC takes only one of the largest clusters at a time.
 _LARGEST_BLOCK = sieve_sizes.BLOCK_SIZES[-1]
 _THREADS_AMONG_MANY = 256  # Eight warps draw a round's candidates side by side.
-# With rows to spare, a second read looks at its ranges after a quarter of the row, which settles most rows. With few
+# With rows to spare, a second read looks at its ranges after half of the row, which settles most rows. With few
 # rows the slowest one sets the time, and stopping to look would only delay it.
-_FIRST_STAGE_DIVISOR = 4
+_FIRST_STAGE_DIVISOR = 2
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,6 @@ class SamplePlan:
     threads: int
     cluster: int = 1
     first_stage: int = 0  # the chunks after which a second read first looks whether it can stop; 0 for never
-    prefetch: int = 2
-    tested: int = 2
 
 
 def plan_chunked(problem: Problem, device: Device) -> SamplePlan:
@@ -117,7 +115,7 @@ def _rules(
     plan: Any, problem: Problem, device: Device, is_chunked: bool, ks: tuple[int, ...]
 ) -> Iterator[tuple[bool, str]]:
     yield isinstance(plan, SamplePlan), "it is not a SamplePlan"
-    yield all(type(value) in (int, bool) for value in dataclasses.astuple(plan)), "its fields must be ints"
+    yield all(type(value) is int for value in dataclasses.astuple(plan)), "its fields must be ints"
     yield plan.threads in sieve_sizes.BLOCK_SIZES, "threads must be a power of two from 32 to 1024"
     clusters = [size for size in (1, 2, 4, 8, 16) if size <= device.largest_cluster]
     yield plan.cluster in clusters, f"cluster must be one of {clusters} on this GPU"

@@ -2,6 +2,17 @@
 
 from topklab.lab.display import Prose
 from topklab.lab.studies.soundness import Findings, obtain
+from topklab.lab.studies.soundness.cases import PUBLISHED
+
+
+def headline(gpu: str) -> str:
+    """The README's verdict on the cascade as published."""
+    found = Findings(obtain(gpu)[0])
+    logits = found.logits[PUBLISHED]
+    return (
+        f"As published, it gets {logits['wrong']} of the {logits['rows'] * logits['k']} winners in distilgpt2's logits "
+        f"wrong. {found.signs_in_words()}"
+    )
 
 
 def findings(gpu: str) -> list[object]:

@@ -29,6 +29,10 @@ def by_distribution(gpu: str) -> Table:
     return study(gpu).by_distribution()
 
 
+def by_peer(gpu: str) -> Table:
+    return study(gpu).by_peer()
+
+
 def losses(gpu: str) -> Table:
     return study(gpu).losses_by_workload()
 

@@ -2,13 +2,13 @@
 
 import pandas as pd
 
-from topklab.lab.bench.results import against, contested, duels_of, entries_of
+from topklab.lab.bench.results import KEY, against, contested, duels_of, entries_of
 from topklab.lab.bench.runs import NOT_RUN, Run
 from topklab.lab.display import Prose, Table, Verdict, listed
 from topklab.lab.studies.speed import verdict as sentences
 from topklab.lab.studies.speed.gate import Gate
 from topklab.lab.studies.speed.words import case_of, count, mean_factor, time_of
-from topklab.lab.studies.wording import NOISE, short_name
+from topklab.lab.studies.wording import NOISE, short_name, slower
 
 _ORDERS = ("sorted", "unsorted")
 
@@ -74,6 +74,18 @@ class Speed:
             prefix = f"{name}: " if self.duels["set"].nunique() > 1 else ""
             groups += [(prefix + values, cases) for values, cases in part.groupby("distribution", sort=False)]
         return _summary("distribution", groups)
+
+    def by_peer(self) -> Table:
+        """The engine against each exact peer alone, on the cases of every distribution that both got right."""
+        ours = self.timed[self.timed.role == "engine"].set_index(KEY).microseconds.rename("ours")
+        pairs = self.timed[self.timed.role == "peer"].join(ours, on=KEY, how="inner")
+        pairs = pairs.assign(lead=pairs.microseconds / pairs.ours, lost=slower(pairs.ours, pairs.microseconds))
+        rows = []
+        for name, cases in pairs.groupby("contestant", sort=False):
+            leads = [mean_factor(cases.lead[cases.order == order]) for order in _ORDERS]
+            worst = mean_factor(cases.lead.nsmallest(1))
+            rows.append([name, self._whose_code(cases), len(cases), *leads, worst, cases.lost.sum()])
+        return Table(["peer", "whose code ran", "cases", "vs it, sorted", "vs it, unsorted", "worst", "lost"], rows)
 
     def closest(self) -> Table:
         """Microseconds per call on the usual distribution: the engine, the best peer in each order, and the floor."""

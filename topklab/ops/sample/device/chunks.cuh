@@ -56,13 +56,6 @@ struct ChunkItems {
     }
   }
 
-  // Start moving a chunk into the L2 cache. The instruction needs whole, aligned vectors, so other chunks are left out.
-  static TOPKLAB_DEVICE void prefetch(const RowSegment& row, u32 chunk) {
-    const u32 first = chunk * CHUNK_LENGTH;
-    if (ALIGNED && lane_id() == 0 && first + CHUNK_LENGTH <= row.length)
-      prefetch_l2(row.address(first), CHUNK_LENGTH * sizeof(Bits));
-  }
-
   TOPKLAB_DEVICE float logit(int item) const { return Ordering::value(items[item]); }
 
   TOPKLAB_DEVICE Entry entry(const RowSegment& row, u32 chunk, int item) const {

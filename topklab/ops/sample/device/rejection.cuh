@@ -73,12 +73,12 @@ struct Tested {
   }
 
   // Read the row in stages until the first candidate is decided. Each stage ends twice as far in as the one before.
-  TOPKLAB_DEVICE void decide(SecondRead& second_read, const Round& round, u32 chunks, u32 first_stage, u32 distance) {
+  TOPKLAB_DEVICE void decide(SecondRead& second_read, const Round& round, u32 chunks, u32 first_stage) {
     Measured so_far = {};
     u32 from = 0;
     do {
       const u32 to = min_of(max_of(2 * from, first_stage), chunks);
-      const Measured stage = second_read.measure(entries, from, to, distance);
+      const Measured stage = second_read.measure(entries, from, to);
 #pragma unroll
       for (int slot = 0; slot < Measured::COUNT; ++slot) so_far.masses[slot] += stage.masses[slot];
       const Mass unread = to < chunks ? round.total - so_far.masses[Measured::WHOLE] : 0;
@@ -102,8 +102,7 @@ struct Tested {
 // All threads of the cluster call it together, and all get the token's entry. The table must have been summarized with
 // `bound`. A second read first stops to look at the ranges after `first_stage` chunks.
 TOPKLAB_DEVICE Entry draw_by_rejection(ChunkTable& table, const Distribution& distribution, SecondRead second_read,
-                                       const SampleKeywords& keywords, Entry bound, u32 first_stage, u32 distance,
-                                       Round& round) {
+                                       const SampleKeywords& keywords, Entry bound, u32 first_stage, Round& round) {
   for (u32 number = 0;; ++number) {
     TOPKLAB_PHASE("draw");
     draw_candidates(round, number, distribution, keywords, bound);
@@ -118,7 +117,7 @@ TOPKLAB_DEVICE Entry draw_by_rejection(ChunkTable& table, const Distribution& di
       if (verdict == Verdict::UNDECIDED) {
         TOPKLAB_PHASE("read again");
         tested.choose(round.candidates, c);
-        tested.decide(second_read, round, table.chunks, first_stage, distance);
+        tested.decide(second_read, round, table.chunks, first_stage);
         verdict = tested.verdicts[0];
       }
       if (verdict == Verdict::KEPT) return entry;

@@ -26,7 +26,6 @@ struct Settings {
   u32 capacity;      // of the sieve's buffer of survivors
   u32 first_stage;   // of a second read, in chunks
   u32 derives_seed;  // one seed was given for all rows, so each row derives its own
-  u32 prefetch;
 };
 
 // chunked_bytes in plan.py must be at least the size of this, with a record for each chunk. It takes the place of the
@@ -64,8 +63,8 @@ TOPKLAB_DEVICE u32 draw_from_chunks(Cluster cluster, const RowSegment& row, u32 
       if (is_first_warp) token = distribution.argmax();
     } else if (rejects) {
       const SecondRead second_read(cluster, row, table, distribution, memory.round.parts);
-      token = row.codec.index(draw_by_rejection(table, distribution, second_read, keywords, bound, settings.first_stage,
-                                                settings.prefetch, memory.round));
+      token = row.codec.index(
+          draw_by_rejection(table, distribution, second_read, keywords, bound, settings.first_stage, memory.round));
     } else {
       token = row.codec.index(distribution.draw(keywords.random(), 0, bound).entry);
     }

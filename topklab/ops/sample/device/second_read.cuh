@@ -3,7 +3,7 @@
 #include "distribution.cuh"
 
 // A second read serves this many candidates at once. Each costs two more instructions for each logit.
-constexpr int TESTED = PLAN_TESTED;
+constexpr int TESTED = 2;
 
 // The masses of the chunks that have been read again.
 struct Measured {
@@ -83,14 +83,10 @@ class SecondRead {
 
   // Read the chunks from `from` to before `to`. Those that cannot reach any tested entry are skipped. tested[0] must be
   // the least.
-  TOPKLAB_DEVICE Measured measure(const Entry (&tested)[TESTED], u32 from, u32 to, u32 distance) {
+  TOPKLAB_DEVICE Measured measure(const Entry (&tested)[TESTED], u32 from, u32 to) {
     const auto is_needed = [&](u32 chunk) { return table.records[chunk].reaches(logit_of(tested[0])); };
     Mass of_lane = 0;
     ChunkReader(cluster, row, from, to, is_needed).for_each([&](u32 chunk, ChunkItems& items) {
-      // Few rows need a second read, so such a block often runs alone. Its own loads then keep too few bytes in flight.
-      const u32 later = chunk + distance * WARPS * cluster.blocks;
-      if (distance && later < to && is_needed(later)) ChunkItems::prefetch(row, later);
-
       // A tie ranks before a candidate only if it lies earlier in the row. Outside the candidate's own chunk that is
       // the same for all ties, so one compare of floats is enough.
       float thresholds[TESTED];
