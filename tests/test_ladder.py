@@ -21,7 +21,7 @@ def normal(rows, n):
 
 
 @every_device
-@pytest.mark.parametrize("name", ["guess", "quick_test", "split"])
+@pytest.mark.parametrize("name", ["quick_test", "split"])
 def test_a_wrong_guess_costs_no_exactness(name, device):
     x = normal(2, 1 << 15)
     plan = topklab.explain(x.to(device), K, variant=RUNGS[name]).plan
@@ -53,9 +53,14 @@ def test_parts_of_a_row_keep_ties_in_order(n, k, device):
     ],
 )
 def test_a_rung_refuses_what_it_was_not_written_for(x, k, options):
-    with pytest.raises(topklab.UnsupportedError, match="'guess' cannot take"):
-        topklab.topk(x, k, variant=RUNGS["guess"], **options)
-    assert "guess" not in topklab.variants()
+    with pytest.raises(topklab.UnsupportedError, match="'split' cannot take"):
+        topklab.topk(x, k, variant=RUNGS["split"], **options)
+    assert "split" not in topklab.variants()
+
+
+def test_in_the_recording_each_rung_is_faster_than_the_one_before():
+    times = ladder.obtain(16, 1 << 20, K, run="h100").profile.summary.set_index("variant").microseconds
+    assert (times[list(RUNGS)].diff().dropna() < 0).all()
 
 
 @pytest.mark.gpu

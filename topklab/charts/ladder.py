@@ -29,7 +29,7 @@ def times(table: pd.DataFrame) -> Any:
     numbers = base.mark_text(align="left", dx=4).encode(text=alt.Text("microseconds:Q", format=",.0f"))
     line = alt.Chart(pd.DataFrame({"microseconds": [floor]})).mark_rule(color=theme.INK, strokeDash=[3, 3]).encode(x=x)
     title = alt.Title(
-        "Each kernel adds one idea", subtitle=f"The dashed line is one read of the input: {floor:,.1f} µs"
+        "Each kernel adds to the one before", subtitle=f"The dashed line is one read of the input: {floor:,.1f} µs"
     )
     chart = (bars + numbers + line).properties(width=theme.LEAD_WIDTH, height=theme.LEAD_HEIGHT)
     return theme.themed(chart.properties(title=title, description=title.text))

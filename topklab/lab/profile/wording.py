@@ -26,7 +26,7 @@ def time_sentence(summary: Any, phases: pd.DataFrame) -> str:
         sentence += f' Its longest phase is "{inside.idxmax()}", at {_time(inside.max())}.'
     if pd.notna(summary.overhead_microseconds):
         sentence += f" The timers change its time by {summary.overhead_microseconds:+.2f} µs"
-        sentence += f" ({summary.overhead_share:+.0%})"
+        sentence += f" ({summary.overhead_share:+z.0%})"
         is_over = is_too_costly(summary.overhead_microseconds, summary.microseconds)
         sentence += ", which is enough to distort its phases." if is_over else "."
     return sentence

@@ -24,7 +24,8 @@ from topklab.lab.report.parameters import defaults_of, inject, parse_like
 _PAGE_ANCHORS = ("index", "contents")  # A study's name is its anchor, and the page itself uses these.
 _MAX_RUNS = 200  # of one study in a grid: each starts a kernel, and adds its charts to the one page
 # The studies that answer a question come before the notebooks that teach, so that the first screen has all answers.
-_READING_ORDER = ("speed", "datacenter", "soundness", "landscape", "heuristics", "anatomy", "tour")
+_STUDIES = ("speed", "datacenter", "soundness", "landscape", "sampling", "heuristics")
+_READING_ORDER = (*_STUDIES, "tour", "anatomy", "experiment", "ladder")
 
 
 @dataclass(frozen=True)

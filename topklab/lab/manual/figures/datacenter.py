@@ -7,6 +7,8 @@ from topklab.lab.display import Prose, Table
 from topklab.lab.studies import datacenter
 from topklab.lab.studies.datacenter import kernels
 
+_SMALL_K = 16  # The proposal aims at k below 20.
+
 
 @cache
 def _source(gpu: str) -> Sourced:
@@ -22,11 +24,11 @@ def headline() -> str:
     """The README's verdict."""
     study = _study()
     answer = study.verdict().paragraphs[0]
-    rows = study.entries[study.entries.contestant == kernels.AS_PUBLISHED]
+    rows = study.entries[(study.entries.contestant == kernels.AS_PUBLISHED) & (study.entries.k <= _SMALL_K)]
     worst = rows.loc[rows.change.idxmax()]
     return (
-        f"- **Does its speed-up hold on datacenter GPUs?** {answer} On {worst.distribution} input it takes up to "
-        f"{1 + worst.change:.0f} times as long as CUB. We wrote the code from a description; on the H100 its times "
+        f"**Does its speed-up hold on datacenter GPUs?** {answer} Even at k={worst.k}, it takes up to "
+        f"{1 + worst.change:.0f} times as long as CUB on {worst.distribution} input. We wrote the code from a description; on the H100 its times "
         f"relative to CUB are within {study.deviations.deviation.abs().max():.1%} of the proposal's own code's. "
         "[The study](notebooks/datacenter.ipynb), and [what we would change](docs/atomic.md#what-we-would-change)."
     )

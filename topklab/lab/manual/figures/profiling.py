@@ -13,7 +13,7 @@ def overhead() -> list[Prose | Table]:
         added = call["timed_microseconds"] - plain
         too_costly += is_too_costly(added, plain)
         shape = f"{call['rows']:,} x {call['n']:,}, k={call['k']:,}"
-        rows.append([shape, call["variant"], f"{plain:.1f}", f"{added:+.2f}", f"{added / plain:+.0%}"])
+        rows.append([shape, call["variant"], f"{plain:.1f}", f"{added:+.2f}", f"{added / plain:+z.0%}"])
     verdict = (
         f"The timers add less than {MAX_OVERHEAD_SHARE:.0%} or less than {MAX_OVERHEAD_MICROSECONDS:g} µs in "
         f"{len(calls) - too_costly} of these {len(calls)} calls on normal float32 values. Recorded by "

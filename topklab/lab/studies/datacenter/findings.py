@@ -60,7 +60,7 @@ class Datacenter:
                     gpu,
                     whose,
                     f"{own.cub.median():.0f}",
-                    *cells_by_k(own, "change", PUBLISHED_KS, "+.1%"),
+                    *cells_by_k(own, "change", PUBLISHED_KS, "+z.1%"),
                     spread(own),
                 ]
                 for dtype, alike in rows.groupby("dtype")
@@ -72,7 +72,7 @@ class Datacenter:
         """Our copy as published beside the proposal's own code, where that has a time for the same GPU and case."""
         if self.deviations.empty:
             return Prose("The proposal's own code has no time for this GPU, these cases and this form of the cascade.")
-        lines = (("the authors'", "original", ".3f"), ("our copy", "ratio", ".3f"), ("deviation", "deviation", "+.1%"))
+        lines = (("the authors'", "original", ".3f"), ("our copy", "ratio", ".3f"), ("deviation", "deviation", "+z.1%"))
         return Table(
             ["Time / CUB's", "Whose code", *(f"k={k}" for k in ORIGINAL_KS)],
             (

@@ -52,7 +52,7 @@ class Ladder:
         return Table(
             ["Change in time", "Whose code", "GPU", "dtype", *(f"k={k}" for k in ks)],
             (
-                [label, whose, gpu, dtype, *cells_by_k(own, "step_change", ks, "+.0%")]
+                [label, whose, gpu, dtype, *cells_by_k(own, "step_change", ks, "+z.0%")]
                 for label, whose, of_step in _by_kernel(rows)
                 for (gpu, dtype), own in of_step.groupby(["gpu", "dtype"])
             ),
@@ -95,14 +95,14 @@ class Ladder:
             "That is one line. Without it every negative winner is lost"
             + (f", which here spoiled the results on {listed(spoiled)} values" if len(spoiled) else "")
             + f". With it {(checked.status == 'ok').sum()} of {len(checked)} results were right. Negative values then "
-            f"get into the slots too, which changes the time by {span(corrected.step_change, '+.0%')}.",
+            f"get into the slots too, which changes the time by {span(corrected.step_change, '+z.0%')}.",
         )
 
     def _atomic(self) -> tuple[str, str] | None:
         shared = self._step(kernels.SHARED_ATOMICS)
         if shared.empty:
             return None
-        by_dtype = (f"{span(own.step_change, '+.0%')} in {dtype}" for dtype, own in shared.groupby("dtype"))
+        by_dtype = (f"{span(own.step_change, '+z.0%')} in {dtype}" for dtype, own in shared.groupby("dtype"))
         faster = shared.step_change.median() < 0
         return (
             "Use atomicMax_block on the shared slots." if faster else "Keep atomic_ref on the shared slots.",
@@ -123,8 +123,8 @@ class Ladder:
             "Load 16 bytes at a time, and look at the last slot before inserting."
             if faster
             else "Vector loads and a look at the last slot do not both pay here.",
-            f"The loads change the time at k={first.k.iloc[0]} by {span(first.step_change, '+.0%')}, and the look "
-            f"changes it at k={last.k.iloc[0]} by {span(last.step_change, '+.0%')}. The cascade then beats CUB "
+            f"The loads change the time at k={first.k.iloc[0]} by {span(first.step_change, '+z.0%')}, and the look "
+            f"changes it at k={last.k.iloc[0]} by {span(last.step_change, '+z.0%')}. The cascade then beats CUB "
             f"{gain_ranges(look)}.",
         )
 

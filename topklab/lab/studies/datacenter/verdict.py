@@ -47,8 +47,8 @@ def _size_of_gain(rows: pd.DataFrame) -> str:
     first = both[both.k == both.k.min()]
     return " ".join(
         f"In {dtype} at k={own.k.iloc[0]}, its time against CUB's is "
-        f"{listed(f'{row.change:+.0%} on the {row.gpu}' for row in own.itertuples())}; "
-        f"the proposal has {own.change_published.iloc[0]:+.0%}" + (f" on an {WORKSTATION}." if number == 0 else ".")
+        f"{listed(f'{row.change:+z.0%} on the {row.gpu}' for row in own.itertuples())}; "
+        f"the proposal has {own.change_published.iloc[0]:+z.0%}" + (f" on an {WORKSTATION}." if number == 0 else ".")
         for number, (dtype, own) in enumerate(first.groupby("dtype"))
     )
 
@@ -65,7 +65,7 @@ def _whose_code(deviations: pd.DataFrame) -> str:
         return f"{origin} None of these cases has a time of the proposal's own code to check it against."
     return (
         f"{origin} Relative to CUB, its times differ from those of the proposal's own code by "
-        f"{span(deviations.deviation, '+.1%')}, in {len(deviations)} cases on the {listed(deviations.gpu)}."
+        f"{span(deviations.deviation, '+z.1%')}, in {len(deviations)} cases on the {listed(deviations.gpu)}."
     )
 
 

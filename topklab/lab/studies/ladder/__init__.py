@@ -1,4 +1,4 @@
-"""From radix select to the sieve: five short kernels, each of which adds one idea to the one before."""
+"""From radix select to the sieve: four short kernels, each of which adds to the one before."""
 
 from topklab.lab.studies.ladder.cases import is_affordable
 from topklab.lab.studies.ladder.findings import Ladder

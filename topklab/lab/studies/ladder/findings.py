@@ -60,9 +60,9 @@ class Ladder:
         names, times = [rung.name for rung in RUNGS], self._microseconds
         best = max(names[1:], key=self._gain)
         answer = (
-            f"For the {self.profile.problem} on an {self.profile.device}, {len(names) - 1} ideas take radix select "
+            f"For the {self.profile.problem} on an {self.profile.device}, {len(names) - 1} steps take radix select "
             f"from {times[names[0]]:,.0f} to {times[names[-1]]:,.0f} µs, and the sieve takes {times[SIEVE]:,.0f}. "
-            f"The idea that gains most is to {_IDEAS[best]}, at {self._gain(best):.1f}x."
+            f"The step that gains most is to {_IDEAS[best]}, at {self._gain(best):.1f}x."
         )
         wrong = [name for name, report in self.checks.items() if not report.passed]
         if wrong:

@@ -64,8 +64,7 @@ def _no_records(*_: Any) -> NoReturn:
 RUNGS = (
     Rung("full_select", "radix select to the end", ("full_select.cu", "radix_select.cuh")),
     Rung("early_stop", "stop once the survivors fit", ("early_stop.cu",)),
-    Rung("guess", "guess the bound from a sample", ("guess.cu", "guess.cuh")),
-    Rung("quick_test", "compare values, not entries", ("quick_test.cu", "quick_filter.cuh")),
+    Rung("quick_test", "guess the bound, and compare values", ("quick_test.cu", "guess.cuh", "quick_filter.cuh")),
     Rung(launch.SPLIT, "share a row among blocks", ("split.cu", "merge.cu")),
 )
 

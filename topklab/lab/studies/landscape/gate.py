@@ -114,7 +114,7 @@ class Gate:
         if costs.empty:
             return Prose(self.cost())
         return Prose(
-            f"{self.cost()} Cell by cell it is {span(costs, '+.0%')}, and {costs.between(*CLAIMED_COST).sum()} of "
+            f"{self.cost()} Cell by cell it is {span(costs, '+z.0%')}, and {costs.between(*CLAIMED_COST).sum()} of "
             f"{len(costs)} cells lie in the claimed range."
         )
 

@@ -73,7 +73,7 @@ class Sampling:
                 f"{_LIBRARIES.get(worst.peer, worst.peer)}. Slower means by more than noise ({NOISE})."
             )
         if len(faults):
-            sentences.append(f"{len(faults)} results of {listed(faults.contestant)} were wrong or failed.")
+            sentences.append(f"Wrong or failed results: {len(faults)}, of {listed(faults.contestant)}.")
         if len(absent):
             sentences.append(f"Not built or not installed: {listed(absent.contestant)}.")
         return " ".join(sentences)

@@ -99,10 +99,13 @@ class Findings:
         launches, wrong = self.stress_totals()
         shares = {name: row["wrong"] / row["launches"] for name, row in self.stress.items() if row["planted"]}
         rarest = min(shares, key=shares.__getitem__)
+        if shares[rarest]:
+            hardest = f"The hardest to see, the {rarest}, shows in {shares[rarest]:.0%} of its launches."
+        else:
+            hardest = f"The {rarest} shows in none of its launches, so a clean run alone does not rule out a race."
         return Prose(
             f"Without a planted fault, {wrong:,} of {launches:,} launches were wrong. The run notices "
-            f"{sum(map(bool, shares.values()))} of the {len(shares)} planted faults; the hardest to see, the {rarest}, "
-            f"shows in {shares[rarest]:.0%} of its launches."
+            f"{sum(map(bool, shares.values()))} of the {len(shares)} planted faults. {hardest}"
         )
 
     def disagreement_table(self) -> Table:

@@ -1,4 +1,4 @@
-// The one read compares values, and makes entries only for the elements that pass.
+// The bound is guessed from a sample. The one read compares values, and makes entries only for the elements that pass.
 #include "guess.cuh"
 #include "quick_filter.cuh"
 
