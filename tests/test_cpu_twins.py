@@ -82,7 +82,7 @@ def test_the_last_elements_of_a_narrowed_row_can_win():
 @pytest.mark.parametrize("max_rows", [1, 4, 13, 1000])
 @pytest.mark.parametrize("kind", ["normal", "specials"])
 def test_any_axis_and_strides_in_batches_of_any_size(kind, max_rows, monkeypatch):
-    monkeypatch.setattr(twin, "_rows_per_batch", lambda elements, n: max_rows)
+    monkeypatch.setattr(twin, "_rows_per_batch", lambda elements, n, _least: max_rows)
     x = inputs.make(kind, (5, 6, 200))
     for view in (x, x.permute(2, 0, 1), x[1:, ::2, 3::3], x[:1, :, :90].expand(3, -1, -1), x[0, 0], x[0, :, :1]):
         for dim, n in enumerate(view.shape):

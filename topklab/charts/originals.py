@@ -27,11 +27,11 @@ _FAULT_NAMES = {
 def engine_leads(table: pd.DataFrame) -> Any:
     """The engine's speed over its best rival's in each cell, by the size of the input.
 
-    Takes `Landscape.duels`.
+    Takes `Landscape.duels`, whose results are sorted.
     """
     table = table.assign(elements=table.rows * table.n, lead=table.lead.round(2))
     x = log_axis(alt.X, table.elements, "elements in the input").axis(format="~s", values=[10**p for p in range(2, 10)])
-    y = log_axis(alt.Y, table.lead, "engine's speed / best rival's", also=(1,))
+    y = log_axis(alt.Y, table.lead, "speed / best rival's, sorted", also=(1,))
     legend = alt.Legend(orient="top", direction="vertical", title=None, labelExpr="'the rival is ' + datum.label")
     codes = ["its authors' code", "our version of a design"]
     colour = alt.Color("code_rival:N", legend=legend).scale(domain=codes, range=[theme.GREEN, theme.ORANGE])

@@ -58,7 +58,7 @@ def times(table: pd.DataFrame) -> Any:
         contestant_colour(table.contestant),
     )
     points = base.mark_point(filled=True, size=45, opacity=1).encode(contestant_shape(table.contestant))
-    lines = base.mark_line(strokeWidth=1.5).encode(contestant_colour(table.contestant).legend(None))
+    lines = base.mark_line(strokeWidth=1.5)
     shown = ["contestant", "rows", "microseconds", "floors", "implementation"]
     return panels(table, shown, [reference_line(y=1), lines, points], "mode", "inputs", (190, 140))
 

@@ -19,7 +19,7 @@ Top = tuple[torch.Tensor, torch.Tensor]  # values and indices, both [rows, k]
 
 # Up to this many elements, one stable sort costs less than the operators that look for ties.
 _MAX_ELEMENTS_TO_SORT = 512
-# Narrowing takes about 40 operators, whose fixed cost a smaller batch would not repay.
+# Narrowing takes about 40 operators, whose fixed cost a smaller batch for each thread would not repay.
 _MIN_ELEMENTS_TO_NARROW = 1 << 17
 # Narrowing pays when it leaves at most one part in this many of a row.
 _MIN_NARROWING = 8
@@ -38,7 +38,8 @@ def top_of_rows(rows: torch.Tensor, k: int, largest: bool, sorted: bool) -> Top:
     """The first k of a stable sort of each row, in new memory. Without `sorted`, they come in any order."""
     if rows.numel() <= _MAX_ELEMENTS_TO_SORT:
         return _by_sorting(rows, k, largest)
-    if rows.numel() >= _MIN_ELEMENTS_TO_NARROW and (top := _by_narrowing(rows, k, largest, sorted)):
+    busy_threads = min(torch.get_num_threads(), rows.shape[0])  # torch.topk gives each thread whole rows
+    if rows.numel() >= _MIN_ELEMENTS_TO_NARROW * busy_threads and (top := _by_narrowing(rows, k, largest, sorted)):
         return top
     if k == 1:
         # max and min give ties to the lower index by themselves. But min prefers a NaN, which must rank last.
@@ -46,6 +47,13 @@ def top_of_rows(rows: torch.Tensor, k: int, largest: bool, sorted: bool) -> Top:
         if not _has_nan(values):
             return values, indices
     return _by_repairing(rows, k, largest, sorted) or _by_sorting(rows, k, largest)
+
+
+def group_size(n: int, k: int, itemsize: int) -> int | None:
+    """How many neighbours form a group when such a row is narrowed, or None if narrowing does not pay."""
+    # Near the square root, choosing among the groups and choosing within them cost about the same.
+    size = max(1 << (n // k).bit_length() // 2, _MIN_GROUP[itemsize])
+    return size if k * size * _MIN_NARROWING <= n else None
 
 
 def _by_sorting(rows: torch.Tensor, k: int, largest: bool) -> Top:
@@ -64,9 +72,8 @@ def _by_narrowing(rows: torch.Tensor, k: int, largest: bool, sorted: bool) -> To
     times as fast as torch.topk's, and avoids the 16 bytes that torch.topk takes for each element of a row.
     """
     n = rows.shape[1]
-    # Near the square root, choosing among the groups and choosing within them cost about the same.
-    size = max(1 << (n // k).bit_length() // 2, _MIN_GROUP[rows.itemsize])
-    if k * size * _MIN_NARROWING > n:
+    size = group_size(n, k, rows.itemsize)
+    if size is None:
         return None
     grouped = n - n % size
     groups = rows[:, :grouped].unflatten(1, (-1, size))

@@ -10,13 +10,15 @@ from collections.abc import Iterator
 import torch
 
 from topklab.core.keys import bits_of, worst_value
-from topklab.ops.topk.dense_rows import top_of_rows
+from topklab.ops.topk.dense_rows import group_size, top_of_rows
 
 # Repairing a batch that is full of ties takes about 30 bytes an element. At this share of the input, that is less than
 # the input's own size even in a 16-bit dtype.
 _BATCHES_PER_INPUT = 16
 # In a smaller batch the fixed cost of a dozen operators would show.
 _MIN_BATCH = 1 << 17
+# Narrowing takes several times as many operators, and its temporaries are several times as small.
+_MIN_NARROWED_BATCH = 1 << 20
 # torch gives no thread fewer elements than this, so a smaller batch would leave threads idle.
 _MIN_BATCH_PER_THREAD = 1 << 15
 # A larger batch would have left the cache by the time it is read again, to look for ties.
@@ -32,7 +34,8 @@ def stable_topk(
     """
     is_last_dim = dim == x.ndim - 1
     rows = x if is_last_dim else x.movedim(dim, -1)
-    batch_rows = _rows_per_batch(x.numel(), x.shape[dim])
+    is_narrowed = lengths is None and rows.stride(-1) == 1 and group_size(x.shape[dim], k, x.itemsize)
+    batch_rows = _rows_per_batch(x.numel(), x.shape[dim], _MIN_NARROWED_BATCH if is_narrowed else _MIN_BATCH)
     if batch_rows * x.shape[dim] >= x.numel():
         values, indices = _top_of_batch(rows, k, largest, sorted, lengths)
         if not is_last_dim:
@@ -48,10 +51,10 @@ def stable_topk(
     return values, indices
 
 
-def _rows_per_batch(elements: int, n: int) -> int:
+def _rows_per_batch(elements: int, n: int, min_batch: int) -> int:
     """A multiple of the number of threads, because torch.topk gives each thread whole rows."""
     threads = torch.get_num_threads()
-    wanted = max(elements // _BATCHES_PER_INPUT, _MIN_BATCH, _MIN_BATCH_PER_THREAD * threads)
+    wanted = max(elements // _BATCHES_PER_INPUT, min_batch, _MIN_BATCH_PER_THREAD * threads)
     per_thread = min(wanted // threads, _MAX_BATCH_PER_THREAD)
     return max(per_thread // n, 1) * threads
 

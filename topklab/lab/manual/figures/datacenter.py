@@ -28,7 +28,8 @@ def headline() -> str:
     worst = rows.loc[rows.change.idxmax()]
     return (
         f"**Does its speed-up hold on datacenter GPUs?** {answer} Even at k={worst.k}, it takes up to "
-        f"{1 + worst.change:.0f} times as long as CUB on {worst.distribution} input. We wrote the code from a description; on the H100 its times "
+        f"{1 + worst.change:.0f} times as long as CUB on {worst.distribution} input. "
+        "We wrote the code from a description; on the H100 its times "
         f"relative to CUB are within {study.deviations.deviation.abs().max():.1%} of the proposal's own code's. "
         "[The study](notebooks/datacenter.ipynb), and [what we would change](docs/atomic.md#what-we-would-change)."
     )
