@@ -131,17 +131,21 @@ def _launch_bars(launches: pd.DataFrame, x: alt.X, colour: alt.Color) -> Any:
 def _activity(blocks: pd.DataFrame, x: alt.X, colour: alt.Color) -> Any:
     """Waves show as humps, and stragglers as a thin tail."""
     moments = np.linspace(0, blocks.end.max(), _MOMENTS)
+    # The areas are stacked here, because JupyterLab's Vega-Lite lets areas that have an order overlap instead.
     frames = []
-    for order, (phase, segments) in enumerate(blocks.groupby("phase", sort=False)):
+    top = np.zeros(_MOMENTS, dtype=int)
+    for phase, segments in blocks.groupby("phase", sort=False):
         begun = np.searchsorted(np.sort(segments.start), moments, side="right")
         over = np.searchsorted(np.sort(segments.end), moments, side="right")
-        frames.append(pd.DataFrame({"start": moments.round(3), "blocks": begun - over, "phase": phase, "order": order}))
-    table = pd.concat(frames)
-    peak = int(table.groupby(level=0).blocks.sum().max())
-    y = alt.Y("blocks:Q", title="timed blocks").scale(nice=False).axis(values=[0, peak], format=",d")
-    areas = alt.Chart(table).mark_area(interpolate="step")
+        bottom = top
+        top = bottom + begun - over
+        columns = {"start": moments.round(3), "blocks": begun - over, "bottom": bottom, "top": top, "phase": phase}
+        frames.append(pd.DataFrame(columns))
+    y = alt.Y("top:Q", title="timed blocks", stack=None).scale(nice=False)
+    y = y.axis(values=[0, int(top.max())], format=",d")
+    areas = alt.Chart(pd.concat(frames)).mark_area(interpolate="step")
     tooltip = ["phase:N", alt.Tooltip("blocks:Q", format=",d")]
-    areas = areas.encode(x=x.axis(None), y=y, color=colour, order="order:Q", tooltip=tooltip)
+    areas = areas.encode(x=x.axis(None), y=y, y2="bottom:Q", color=colour, tooltip=tooltip)
     return areas.properties(width=_WIDTH, height=_ACTIVITY_HEIGHT)
 
 

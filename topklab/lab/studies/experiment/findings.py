@@ -61,11 +61,11 @@ class Experiment:
     def table(self) -> Table:
         """Each phase's time before and after the change."""
         lines = [
-            (phase, f"{before:,.1f}", f"{after:,.1f}", f"{after - before:+,.1f}")
+            (phase, f"{before:,.1f}", f"{after:,.1f}", f"{after - before:+z,.1f}")
             for phase, before, after in self._by_phase.itertuples()
         ]
         before, after = self._before.microseconds, self._after.microseconds
-        lines.append(("the whole call, without timers", f"{before:,.1f}", f"{after:,.1f}", f"{after - before:+,.1f}"))
+        lines.append(("the whole call, without timers", f"{before:,.1f}", f"{after:,.1f}", f"{after - before:+z,.1f}"))
         return Table(["phase", f"{self._before.variant}, µs", f"{self._after.variant}, µs", "change, µs"], lines)
 
     def counters(self) -> Table | Prose:
