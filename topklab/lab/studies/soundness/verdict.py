@@ -10,6 +10,7 @@ _FAULTS_IN_WORDS = {
     "wrong_values": "wrong values",
     "bad_indices": "a wrong index",
     "nan_order": "a NaN out of order",
+    "tie_order": "ties out of order",
     "zero_order": "-0.0 below +0.0",
 }
 
