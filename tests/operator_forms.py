@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 
 from tests.inputs import make
 from topklab.calls.entry_point import PUBLIC_FUNCTIONS
 
 SHAPE = (6, 4, 32)
 REQUIRED = {"k": 3, "seed": 5}  # Every call that can take one of these gets it. Without a seed no result would repeat.
+UNORDERED = ("topk_indices",)  # These give the entries of a row in any order.
 # A function is called without options, and with each of these sets whose keywords it has. A callable makes a tensor.
 OPTIONS = (
     {"dim": 1},
@@ -20,6 +22,12 @@ OPTIONS = (
     {"scores": "sigmoid", "groups": 4, "top_groups": 2, "counts": True, "bias": lambda x: make("normal", x.shape[-1:])},
     {"temperature": lambda x: make("normal", x.shape[:2]).abs() + 0.5},
     {"top_p": 0.8, "offset": 3, "seed": lambda x: make("normal", x.shape[:2], torch.int64)},
+    {
+        "starts": lambda x: make("few_values", x.shape[:2]).int() + 2,
+        "offsets": lambda x: torch.full(x.shape[:2], 5),
+        "page_table": lambda x: make("few_values", (*x.shape[:2], 9)).int().abs(),
+        "page_size": 4,
+    },
     {"top_k": lambda x: make("few_values", x.shape[:2]).int() * 3, "min_p": 0.1},
 )
 
@@ -81,5 +89,7 @@ def distinct(shape=SHAPE, seed=0):
 
 def assert_same(form, ours, theirs):
     """Bit for bit, except for what has been through a softmax or a sigmoid."""
+    if form.name in UNORDERED:
+        ours, theirs = tree_map_only(torch.Tensor, lambda each: each.sort().values, (ours, theirs))
     tolerance = {"rtol": 0, "atol": 0} if hasattr(torch, form.name) else {"rtol": 1e-5, "atol": 2e-6}
     torch.testing.assert_close(ours, theirs, **tolerance)

@@ -29,7 +29,7 @@ from topklab.runtime.cache import compiled
 from topklab.runtime.nvrtc import CudaSource
 
 ROOT = Path(__file__).parents[1]
-KERNEL_FOLDERS = ("kernels/sieve", "kernels/reduce", "ops/route", "ops/sample")
+KERNEL_FOLDERS = ("kernels/sieve", "kernels/reduce", "ops/route", "ops/sample", "ops/indices")
 COMMANDS = [command.callback.__name__ for command in app.registered_commands]
 TOPK_PROBLEMS = (
     problem_of(4096, 256, 8),
@@ -51,21 +51,22 @@ EXTREMES = (
 ROUTERS = ((Router(128, 4, torch.bfloat16), None), (Router(256, 8, torch.float32, "sigmoid", 8, 4), torch.float32))
 
 
-def sampling_sources(gpu):
-    """With a tensor for each keyword, `sample` compiles all of its code."""
+def one_kernel_sources(gpu):
+    """With a tensor for each keyword, `sample` and `topk_indices` compile all of their code."""
     logits = torch.empty(64, 151936, device="meta")
     shares, ks = torch.empty(64, device="meta"), torch.empty(64, dtype=torch.int32, device="meta")
     calls = {topklab.sample: {"top_k": ks, "top_p": shares, "min_p": shares, "seed": 0}, topklab.logprobs: {"k": 20}}
+    calls[topklab.topk_indices] = {"k": 512, "starts": ks, "lengths": ks, "page_table": ks[:, None], "page_size": 64}
     for function, keywords in calls.items():
         request, tensors, _ = function.parse(logits, **keywords)
         yield from function.operator.plan(request, tensors, gpu).program.sources
 
 
 def sources_for(gpu):
-    """What `topk`, the extremes, `route` and the samplers compile by default."""
+    """What `topk`, the extremes, `route`, the samplers and `topk_indices` compile by default."""
     pairs = [(SIEVE, problem) for problem in TOPK_PROBLEMS]
     pairs += [(variant_of(None, instruction), problem) for instruction, problem in EXTREMES]
-    sources = {route_launch.COUNT_SOURCE, *sampling_sources(gpu)}
+    sources = {route_launch.COUNT_SOURCE, *one_kernel_sources(gpu)}
     for variant, problem in pairs:
         sources.update(variant.sources(problem, variant.plan(problem, gpu), False))
     return sources | {route_launch.route_source(router, plan_teams(router, gpu), bias) for router, bias in ROUTERS}

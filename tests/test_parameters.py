@@ -70,6 +70,7 @@ def kernels():
     variants = topklab.variants()
     programs = [variants[name].program(problem, variants[name].plan(problem, H100), True) for name, problem in calls]
     others = {topklab.route: {"k": 2, "counts": True}, topklab.sample: {"seed": 0}, topklab.logprobs: {"k": 2}}
+    others[topklab.topk_indices] = {"k": 2}
     for function, options in others.items():
         request, inputs, _ = function.parse(torch.empty(4, 64), **options)
         programs.append(function.operator.plan(request, inputs, H100).program)

@@ -11,6 +11,7 @@ from topklab.ops.extremes.function import argmax as argmax
 from topklab.ops.extremes.function import argmin as argmin
 from topklab.ops.extremes.function import max as max
 from topklab.ops.extremes.function import min as min
+from topklab.ops.indices.function import topk_indices as topk_indices
 from topklab.ops.route.function import route
 from topklab.ops.sample.function import logprobs as logprobs
 from topklab.ops.sample.function import sample as sample

@@ -54,6 +54,35 @@ def check_companion(name: str, tensor: Any, x: torch.Tensor, floating: bool = Fa
         raise RuntimeError(f"{name} is on {tensor.device} and the input on {x.device}; they must be on one device")
 
 
+def check_per_row(name: str, tensor: Any, x: torch.Tensor, x_name: str, floating: bool = False) -> None:
+    """An optional input that has one entry for each row along x's last dimension, or one for all rows."""
+    if tensor is None:
+        return
+    check_companion(name, tensor, x, floating)
+    if tensor.ndim > 0 and tensor.shape != x.shape[:-1]:
+        expected, given = tuple(x.shape[:-1]), tuple(tensor.shape)
+        raise RuntimeError(f"{name} needs one entry per row of {x_name}, in shape {expected}, not {given}")
+
+
+def readable_per_row(tensor: torch.Tensor) -> torch.Tensor:
+    """Kernels read such an input as float32, int32 or int64 with one stride. If it is so already, it is returned."""
+    if tensor.is_floating_point():
+        tensor = tensor.float()
+    elif tensor.dtype not in INDEX_DTYPES:
+        tensor = tensor.int()
+    return tensor if tensor.ndim <= 1 and tensor.stride() < (2**32,) else tensor.contiguous()
+
+
+def row_stride_of(tensor: torch.Tensor) -> int:
+    """From one row's entry to the next, in a result of `readable_per_row`."""
+    return tensor.stride(-1) if tensor.numel() > 1 and tensor.ndim == 1 else int(tensor.numel() > 1)
+
+
+def spread_over_rows(tensor: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    """Under vmap, an input that had one entry for all rows has one for each member. Spread it over their rows."""
+    return tensor.view(-1, *[1] * (x.ndim - 2)).expand(x.shape[:-1]) if tensor.ndim == 1 else tensor
+
+
 def dense_integers(tensor: torch.Tensor) -> torch.Tensor:
     """Kernels read contiguous int32 or int64. A tensor that is so already is returned as it is."""
     return (tensor if tensor.dtype in INDEX_DTYPES else tensor.int()).contiguous()

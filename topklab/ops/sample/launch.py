@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 
+from topklab.calls.arguments import row_stride_of
 from topklab.calls.operator import Inputs
 from topklab.core.device import Device
 from topklab.core.problem import Problem
@@ -16,7 +17,7 @@ from topklab.kernels.sieve.plan_types import LongRows
 from topklab.kernels.sieve.stages import common_macros
 from topklab.ops.sample import plan as planner
 from topklab.ops.sample.plan import SamplePlan
-from topklab.ops.sample.request import LogprobsRequest, SampleRequest, as_float32, stride_of
+from topklab.ops.sample.request import LogprobsRequest, SampleRequest, as_float32
 from topklab.ops.sample.sizes import MAX_RANKED_K, load_width
 from topklab.runtime.nvrtc import CudaSource
 from topklab.runtime.parameters import Address, Struct, Value, i64, pointer, u32
@@ -167,5 +168,5 @@ def _keyword(inputs: Inputs, place: int, number: Value) -> Struct:
     tensor = inputs[place]
     if tensor is None:
         return {"per_row": pointer(None), "stride": u32(0), "is_wide": u32(0), "number": number}
-    per_row, stride, is_wide = pointer(Address(place)), u32(stride_of(tensor)), u32(tensor.dtype == torch.int64)
+    per_row, stride, is_wide = pointer(Address(place)), u32(row_stride_of(tensor)), u32(tensor.dtype == torch.int64)
     return {"per_row": per_row, "stride": stride, "is_wide": is_wide, "number": number}

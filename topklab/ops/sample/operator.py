@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from topklab.calls import library, paths
+from topklab.calls import arguments, library, paths
 from topklab.calls.operator import BatchDim, Inputs, Operator, Output, Outputs, Planned
 from topklab.core.device import Device
 from topklab.core.keys import dtype_name
@@ -126,11 +126,7 @@ def _by_row_of_batch(inputs: Inputs) -> Inputs:
     logits = inputs[0]
     if logits.ndim == 1:
         raise ValueError("logits must have the shape [..., vocabulary], and these have no dimension")
-
-    def spread(keyword: torch.Tensor) -> torch.Tensor:
-        return keyword.view(-1, *[1] * (logits.ndim - 2)).expand(logits.shape[:-1])
-
-    return logits, *(spread(each) if getattr(each, "ndim", 0) == 1 else each for each in inputs[1:])
+    return logits, *(arguments.spread_over_rows(each, logits) if torch.is_tensor(each) else each for each in inputs[1:])
 
 
 def _seed_of_each_row(

@@ -77,12 +77,7 @@ def check_numbers(temperature: float, top_p: float = 1.0, min_p: float = 0.0) ->
 
 
 def check_keyword(name: str, tensor: Any, logits: torch.Tensor) -> None:
-    if tensor is None:
-        return
-    arguments.check_companion(name, tensor, logits, floating=name in _FLOAT_KEYWORDS)
-    if tensor.ndim > 0 and tensor.shape != logits.shape[:-1]:
-        expected, given = tuple(logits.shape[:-1]), tuple(tensor.shape)
-        raise RuntimeError(f"{name} needs one entry per row of logits, in shape {expected}, not {given}")
+    arguments.check_per_row(name, tensor, logits, "logits", floating=name in _FLOAT_KEYWORDS)
 
 
 def readable(inputs: Inputs) -> Inputs:
@@ -91,17 +86,4 @@ def readable(inputs: Inputs) -> Inputs:
     problem = describe(logits, 1)
     if problem is None or problem.strides.axis != 1:
         logits = logits.contiguous()
-    return logits, *(_readable_keyword(each) if isinstance(each, torch.Tensor) else each for each in others)
-
-
-def _readable_keyword(tensor: torch.Tensor) -> torch.Tensor:
-    if tensor.is_floating_point():
-        tensor = tensor.float()
-    elif tensor.dtype not in arguments.INDEX_DTYPES:
-        tensor = tensor.int()
-    return tensor if tensor.ndim <= 1 and tensor.stride() < (2**32,) else tensor.contiguous()
-
-
-def stride_of(keyword: torch.Tensor) -> int:
-    """From one row's entry to the next, in a readable keyword."""
-    return keyword.stride(-1) if keyword.numel() > 1 and keyword.ndim == 1 else int(keyword.numel() > 1)
+    return logits, *(arguments.readable_per_row(each) if isinstance(each, torch.Tensor) else each for each in others)
