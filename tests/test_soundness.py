@@ -18,7 +18,7 @@ from topklab.kernels.atomic.stepper import Cascade
 from topklab.lab.assets import DATA, NOTEBOOKS
 from topklab.lab.check.inputs import HARD_INPUTS
 from topklab.lab.published import cascade
-from topklab.lab.studies.soundness import cases, counter, edits, matrix, planted, proofs, search
+from topklab.lab.studies.soundness import cases, counter, edits, matrix, originals, planted, proofs, search
 from topklab.lab.studies.soundness import recording as evidence
 from topklab.lab.studies.soundness.findings import Findings
 from topklab.lab.studies.soundness.reasoning import Reasoning
@@ -138,7 +138,8 @@ def test_the_narrowed_kernel_meets_each_fate(tmp_path):
 
 def test_the_recording_has_every_variant_and_hard_input(recorded):
     inputs = [hard.name for hard in HARD_INPUTS] + [matrix.LOGITS]
-    pairs = [(name, input) for name in matrix.subjects(torch.device("cpu")) for input in inputs]
+    kernels = [*matrix.subjects(torch.device("cpu")), *originals.SHAPES]  # The originals run only on a GPU.
+    pairs = [(name, input) for name in kernels for input in inputs]
     assert [(cell["kernel"], cell["input"]) for cell in recorded.matrix] == pairs
     assert not recorded.broken_promises()
 
