@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 PORTABLE_CLUSTER_BLOCKS = 8  # Every whole GPU that has clusters can run those of this size.
+# A block of 1024 threads takes all the registers of an SM. A GPC seldom has a whole number of large clusters' worth of
+# SMs, so some larger clusters of such blocks would have to wait for a second wave.
+MAX_CLUSTER_OF_LARGEST_BLOCKS = 2
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from topklab.core.device import PORTABLE_CLUSTER_BLOCKS, Device
+from topklab.core.device import MAX_CLUSTER_OF_LARGEST_BLOCKS, PORTABLE_CLUSTER_BLOCKS, Device
 from topklab.core.errors import UnsupportedError
 from topklab.core.integers import ceil_div, clamp, next_power_of_two, previous_power_of_two
 from topklab.core.problem import Problem
@@ -22,7 +22,6 @@ _MAX_PREFETCHED_BYTES = 1 << 16
 # These follow the sieve's and the sampler's plans. They have not been tuned on this kernel.
 _USUAL_ITEMS = 16
 _MIN_SCORES_PER_BLOCK = 4096  # Fewer do not pay for a cluster's barriers.
-_MAX_CLUSTER_OF_LARGEST_BLOCKS = 2  # Larger clusters of such blocks do not all fit on the GPU at once.
 _SMALLER_BLOCK = 512  # Two fit on an SM, so one can load while the other waits at a barrier.
 _PREFETCHED_BYTES = 1 << 14
 _MAX_HELD_WINDOWS = 8  # A row that is this many times what its blocks can hold counts as giant.
@@ -59,7 +58,7 @@ def plan(problem: Problem, device: Device, has_starts: bool) -> IndicesPlan | No
 
 def _block_sizes(problem: Problem, device: Device, cluster: int) -> list[int]:
     """All sizes, starting from the best one. That may be too small for k, or too large for the GPU's shared memory."""
-    has_sm_to_itself = problem.rows * cluster <= device.sms and cluster <= _MAX_CLUSTER_OF_LARGEST_BLOCKS
+    has_sm_to_itself = problem.rows * cluster <= device.sms and cluster <= MAX_CLUSTER_OF_LARGEST_BLOCKS
     largest = sieve_sizes.BLOCK_SIZES[-1] if has_sm_to_itself else _SMALLER_BLOCK
     best = min(next_power_of_two(ceil_div(problem.n, cluster * _USUAL_ITEMS)), largest)
     return sorted(sieve_sizes.BLOCK_SIZES, key=lambda threads: abs(threads.bit_length() - best.bit_length()))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from topklab.core.device import PORTABLE_CLUSTER_BLOCKS, Device
+from topklab.core.device import MAX_CLUSTER_OF_LARGEST_BLOCKS, PORTABLE_CLUSTER_BLOCKS, Device
 from topklab.core.errors import UnsupportedError
 from topklab.core.integers import ceil_div, clamp, next_power_of_two, previous_power_of_two
 from topklab.core.problem import Problem
@@ -18,17 +18,14 @@ from topklab.ops.sample.sizes import MAX_RANKED_K, chunk_length
 # Where top_k is a tensor, each row picks the sieve's guess for the first of these that covers its k.
 TIERS = (64, 256, MAX_RANKED_K)
 _MIN_THREADS_FOR_TIERS = 512  # A smaller block cannot hold the survivors of the last tier.
-_MIN_LOGITS_PER_THREAD = 4  # A row so short that threads would have fewer gets a smaller block all the same.
+_MIN_LOGITS_PER_THREAD = 4  # A short row gets a smaller block than that, so that each thread has this many logits.
 
 RECORD_BYTES = 8  # a ChunkRecord
 _CHUNKED_FIXED_BYTES = 9400  # the rest of ChunkedMemory in device/sample.cu, at most
 
 # These were tuned on an H200, which has the H100's SMs, on 1 to 1024 rows of 32,000 to 151,936 logits.
-_CHUNKS_PER_WARP = 2  # A warp has this many in flight, so a row needs no more warps than give each that many.
+_CHUNKS_PER_WARP = 2  # A warp loads its next chunk while it works on one, so each warp should have at least two.
 _MIN_CHUNKS_PER_BLOCK = 7  # Fewer do not pay for a larger cluster's barriers.
-# A block of 1024 threads takes all the registers of an SM. A GPC seldom has a whole number of large clusters' worth of
-# SMs, so some clusters of such blocks would have to wait for a second wave.
-_MAX_CLUSTER_OF_LARGEST_BLOCKS = 2
 _MIN_CHUNKS_PER_WARP_OF_LARGEST_BLOCKS = 4  # With fewer, the barriers of so many warps cost more than the warps gain.
 _MAX_ROWS_FOR_LARGEST_CLUSTER = 4  # A GPC takes only one of the largest clusters at a time.
 _LARGEST_BLOCK = sieve_sizes.BLOCK_SIZES[-1]
@@ -88,7 +85,7 @@ def plan_mixed(problem: Problem, device: Device) -> SamplePlan:
 def _threads_to_fill(problem: Problem, device: Device, cluster: int) -> int:
     """The largest block with which all rows run at once."""
     to_fill = previous_power_of_two(device.sms * sieve_sizes.RESIDENT_THREADS // (problem.rows * cluster))
-    largest = _LARGEST_BLOCK if cluster <= _MAX_CLUSTER_OF_LARGEST_BLOCKS else _LARGEST_BLOCK // 2
+    largest = _LARGEST_BLOCK if cluster <= MAX_CLUSTER_OF_LARGEST_BLOCKS else _LARGEST_BLOCK // 2
     return clamp(to_fill, _THREADS_AMONG_MANY, largest)
 
 

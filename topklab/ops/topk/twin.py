@@ -17,7 +17,7 @@ from topklab.ops.topk.dense_rows import group_size, top_of_rows
 _BATCHES_PER_INPUT = 16
 # In a smaller batch the fixed cost of a dozen operators would show.
 _MIN_BATCH = 1 << 17
-# Narrowing takes several times as many operators, and its temporaries are several times as small.
+# Rows that are narrowed get larger batches, because narrowing runs more operators and needs less memory.
 _MIN_NARROWED_BATCH = 1 << 20
 # torch gives no thread fewer elements than this, so a smaller batch would leave threads idle.
 _MIN_BATCH_PER_THREAD = 1 << 15
@@ -34,7 +34,7 @@ def stable_topk(
     """
     is_last_dim = dim == x.ndim - 1
     rows = x if is_last_dim else x.movedim(dim, -1)
-    is_narrowed = lengths is None and rows.stride(-1) == 1 and group_size(x.shape[dim], k, x.itemsize)
+    is_narrowed = lengths is None and rows.stride(-1) == 1 and group_size(x.shape[dim], k, x.itemsize) is not None
     batch_rows = _rows_per_batch(x.numel(), x.shape[dim], _MIN_NARROWED_BATCH if is_narrowed else _MIN_BATCH)
     if batch_rows * x.shape[dim] >= x.numel():
         values, indices = _top_of_batch(rows, k, largest, sorted, lengths)

@@ -94,7 +94,8 @@ TOPKLAB_DEVICE u32 chunks_in(const RowSegment& row) {
 TOPKLAB_DEVICE u32 owner_of(u32 chunk, Cluster cluster) { return chunk & (cluster.blocks - 1); }
 
 // This warp's share of the chunks from `from` to before `to` for which is_needed(chunk). `from` must be a multiple of
-// the cluster's size. The constructor starts loading the first, and each later one loads during the work on the last.
+// the cluster's size. The constructor starts loading the first chunk. Each later one loads while the body works on the
+// one before.
 template <typename IsNeeded>
 class ChunkReader {
   const RowSegment& row;

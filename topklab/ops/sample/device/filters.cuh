@@ -24,9 +24,9 @@ struct Filters {
   TOPKLAB_DEVICE float min_log2_weight() const { return has_min_p() ? min_of(log2f(min_p), 0.f) : -FLOAT_MAX; }
 };
 
-// The keywords of `sample`. Each is taken from its lanes where it is first needed, so that it needs no register before.
+// The keywords of `sample`. Each is fetched from the lanes that hold it only where it is used, which saves registers.
 struct SampleKeywords {
-  enum Number { TEMPERATURE, TOP_K, TOP_P, MIN_P, SEED, OFFSET };
+  enum Place { TEMPERATURE, TOP_K, TOP_P, MIN_P, SEED, OFFSET };
 
   RowKeywords of_row;
   u64 seed_step;  // what this row adds to the seed

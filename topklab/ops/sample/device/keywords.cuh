@@ -23,7 +23,8 @@ class RowKeywords {
 
   TOPKLAB_DEVICE u32 word_of(int lane) const { return broadcast<WARP_THREADS>(int(word) >> shift, lane); }
 
-  // Choosing whole structs would make the compiler copy them all to local memory, and index that.
+  // It selects member by member. Selecting whole structs would make the compiler copy them all to local memory, and
+  // index that.
   static TOPKLAB_DEVICE void take_if(bool is_mine, Keyword offered, Keyword& mine) {
     mine.per_row = is_mine ? offered.per_row : mine.per_row;
     mine.stride = is_mine ? offered.stride : mine.stride;
@@ -36,8 +37,12 @@ class RowKeywords {
   template <typename... Keywords>
   TOPKLAB_DEVICE RowKeywords(u32 row, Keywords... keywords) {
     Keyword mine = {};
-    int number = 0;
-    (take_if(lane_id() / 2 == number++, keywords, mine), ...);
+    int place = 0;
+    const auto offer = [&](Keyword keyword) {
+      take_if(lane_id() / 2 == place, keyword, mine);
+      ++place;
+    };
+    (offer(keywords), ...);
     const u32 is_upper = lane_id() % 2;
     word = u32(mine.number >> (32 * is_upper));
     if (mine.per_row) {
@@ -50,7 +55,7 @@ class RowKeywords {
     if (source) word = load_global(source);
   }
 
-  // The whole warp must ask together. `number` is the keyword's place among the constructor's.
-  TOPKLAB_DEVICE float as_float(int number) const { return bit_cast<float>(word_of(2 * number)); }
-  TOPKLAB_DEVICE i64 as_integer(int number) const { return (u64(word_of(2 * number + 1)) << 32) | word_of(2 * number); }
+  // The whole warp must ask together. `place` counts the keywords in the order that the constructor got them.
+  TOPKLAB_DEVICE float as_float(int place) const { return bit_cast<float>(word_of(2 * place)); }
+  TOPKLAB_DEVICE i64 as_integer(int place) const { return (u64(word_of(2 * place + 1)) << 32) | word_of(2 * place); }
 };

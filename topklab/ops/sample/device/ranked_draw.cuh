@@ -19,7 +19,7 @@ class Winners {
         min_log2_weight(filters.min_log2_weight()),
         count(count) {}
 
-  // A rank from `count` on has no mass, and does not pass.
+  // A rank from `count` on has no mass, and does not pass min_p.
   TOPKLAB_DEVICE float log2_weight(u32 rank) const {
     constexpr u32 MINUS_INFINITY = 0xff800000;
     return rank < count ? temperature.log2_weight(logit_of(entries[rank]), maximum) : bit_cast<float>(MINUS_INFINITY);
@@ -49,6 +49,7 @@ TOPKLAB_DEVICE u32 draw_among_few(const Winners& winners, Filters filters, u64 f
   const Mass of_second = winners.mass(second);
   const Mass second_end = inclusive_scan<WARP_THREADS>(winners.mass(first) + of_second);
   const Mass first_end = second_end - of_second;
+  // The rank at share / 2^64 of the way through the mass of the first `among` winners.
   const auto rank_at = [&](u64 share, u32 among) {
     const u32 last = among - 1;
     const Mass total = broadcast<WARP_THREADS>(last % 2 ? second_end : first_end, last / 2);
