@@ -193,7 +193,7 @@ def test_a_graph_follows_new_lengths():
         ({"page_table": torch.ones(4).int()}, RuntimeError, r"page_table needs a row .* \(4, pages\)"),
         ({"page_table": torch.ones(4, 2).int(), "page_size": 0}, ValueError, "page_size must be at least 1"),
         ({"page_size": 64}, ValueError, "there is no page_table"),
-        ({"out": torch.empty(4, 2).long()}, RuntimeError, "out must be torch.int32"),
+        ({"out": torch.zeros(4, 2).long()}, RuntimeError, "out must be torch.int32"),
         ({"scores": torch.zeros(4, 10).int()}, NotImplementedError, "cannot rank torch.int32"),
     ],
     ids=str,
