@@ -57,6 +57,10 @@ CASES = {  # name: plan, n, k, dtype, largest, dim
     "binned_bytes": (BinnedRows(64, 8), 500, 77, U8, False, 1),
     "binned_cluster_strided": (BinnedRows(32, 16, 2), 700, 20, F64, True, 0),
     "binned_streams": (BinnedRows(64, 32, stream=Sieve(64, 512, 7, 30)), 5003, 100, F32, True, 1),
+    "rounds": (BinnedRows(64, 32, rounds=4), 2001, 1700, F32, True, 1),
+    "rounds_of_bytes": (BinnedRows(32, 32, rounds=5), 1000, 900, U8, False, 1),
+    "rounds_in_copies": (BinnedRows(64, 32, prefetched_bytes=512, rounds=8, copies=4), 1403, 1403, BF16, False, 1),
+    "rounds_strided": (BinnedRows(64, 16, rounds=4, copies=4), 900, 300, F64, True, 0),
     "columns": (Columns(4), 700, 8, F32, True, 0),
     "columns_parts": (Columns(4, 7, MERGE), 1500, 31, F32, True, 0),
     "columns_few_rows": (Columns(4, rows=4), 5003, 300, BF16, False, 0),
@@ -94,12 +98,17 @@ def case_on(where, name):
     return plan, (x if dim else x.T.contiguous()).to(where), k, dim, largest, lengths.to(where)
 
 
+def takes_ragged_rows(name):
+    return not name.startswith("rounds")
+
+
 @pytest.mark.sanitize
 @pytest.mark.parametrize("name", CASES)
 def test_forced_plans(where, name):
     plan, x, k, dim, largest, lengths = case_on(where, name)
     check("sieve", x, k, dim, largest, plan=plan)
-    check("sieve", x, k, dim, largest, sorted=False, plan=plan, lengths=lengths, index_dtype=torch.int32)
+    if takes_ragged_rows(name):
+        check("sieve", x, k, dim, largest, sorted=False, plan=plan, lengths=lengths, index_dtype=torch.int32)
 
 
 # The options need kernels of their own, and the emulator is slow to compile. So it takes one plan of each kind.
@@ -114,13 +123,14 @@ def test_forced_plans_with_starts_by_magnitude(request, where, name):
     plan, x, k, dim, largest, lengths = case_on(where, name)
     n = x.shape[dim]
     starts = torch.tensor([3, n - k - 1, -5, 7, n - 2, 1, n + 9, 0, n // 2, 13], device=where)[: len(lengths)]
-    check("sieve", x, k, dim, largest, plan=plan, lengths=lengths.int(), starts=starts, magnitude=True)
+    windows = {"lengths": lengths.int(), "starts": starts} if takes_ragged_rows(name) else {}
+    check("sieve", x, k, dim, largest, plan=plan, magnitude=True, **windows)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if not name.endswith(("row", "digit", "no_bound", "strided"))])
 def test_kernel_trace_equals_the_models(where, name):
     plan, x, k, dim, largest, lengths = case_on(where, name)
-    for given in (None, lengths):
+    for given in (None, lengths) if takes_ragged_rows(name) else (None,):
         model = topklab.trace(x.cpu(), k, dim, largest, plan=plan, lengths=None if given is None else given.cpu())
         assert_topk((model.values, model.indices), x.cpu(), k, dim, largest, lengths=given)
         problem = describe(x, k, dim, largest, lengths_dtype=None if given is None else given.dtype)

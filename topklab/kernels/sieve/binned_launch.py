@@ -58,3 +58,27 @@ def kernel(problem: Problem, plan: BinnedRows, traced: bool, share: Share = _ALL
     }
     grid = share.listed_blocks or problem.rows * plan.cluster
     return stage(problem, code, grid, plan.threads, settings, binned_bytes(problem, plan), plan.cluster)
+
+
+def in_rounds(problem: Problem, plan: BinnedRows, traced: bool) -> Kernel:
+    code = source(
+        problem,
+        traced,
+        "binned_rounds",
+        "binned_rounds",
+        THREADS=plan.threads,
+        ITEMS_PER_THREAD=plan.each,
+        MIN_BLOCKS_PER_SM=resident_threads(problem, plan) // plan.threads,
+        MERGES=False,
+        SORTS=True,
+        CLUSTERED=False,
+    )
+    can_prefetch = problem.strides.axis == 1
+    settings = {
+        "trace": pointer(trace_buffer(traced)),
+        "index_bits": u32(binned_index_bits(problem, plan)),
+        "log2_copies": u32(plan.copies.bit_length() - 1),
+        "rounds": u32(plan.rounds),
+        "prefetched_bytes": u32(plan.prefetched_bytes if can_prefetch else 0),
+    }
+    return stage(problem, code, problem.rows * plan.copies, plan.threads, settings, binned_bytes(problem, plan))

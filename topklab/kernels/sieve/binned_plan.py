@@ -7,7 +7,7 @@ from topklab.core.integers import ceil_div, clamp, next_power_of_two, previous_p
 from topklab.core.problem import Problem
 from topklab.kernels.sieve.binned_policy import FewRows, ManyRows
 from topklab.kernels.sieve.plan_types import BinnedRows
-from topklab.kernels.sieve.sizes import BLOCK_SIZES, binned_bytes, max_capacity, max_items_per_thread
+from topklab.kernels.sieve.sizes import BLOCK_SIZES, binned_fits, max_capacity, max_items_per_thread, sorted_at_once
 
 
 def plan(problem: Problem, device: Device) -> BinnedRows | None:
@@ -131,5 +131,5 @@ def _of_size(
 
 def has_room(problem: Problem, device: Device, plan: BinnedRows) -> bool:
     """Whether a block has room for the winners."""
-    can_sort = not problem.sorted or problem.k <= max_capacity(problem, plan.threads)
-    return can_sort and binned_bytes(problem, plan) <= device.shared_per_block
+    can_sort = not problem.sorted or sorted_at_once(problem, plan) <= max_capacity(problem, plan.threads)
+    return can_sort and binned_fits(problem, plan, device.shared_per_block)

@@ -96,18 +96,6 @@ TOPKLAB_DEVICE void take_whole_row(const RowSegment& row, u32 k, const Output& o
   }
 }
 
-// In a trace, the survivors are the elements up to the first cut, and the bound is the least of their keys.
-TOPKLAB_DEVICE TraceRecord record_of(const RowSegment& row, FirstCut cut) {
-  TraceRecord record = {~0ull, TraceRecord::ALL_TIES, 0};
-  for (u32 position = 0; position < row.length; ++position) {
-    const Bits bits = *row.address(position);
-    if (cut.bins.depth(bits) >= LinearBins::start_of(cut.bin + 1)) continue;
-    record.key = min_of<u64>(record.key, Ordering::key(bits));
-    ++record.survivors;
-  }
-  return record;
-}
-
 TOPKLAB_DEVICE void take_held_row(Cluster cluster, const RowSegment& row, u32 k, const Output& output,
                                   TraceRecord* trace) {
   constexpr u32 ELEMENTS_PER_WINNER_FOR_DEPTH = 4;

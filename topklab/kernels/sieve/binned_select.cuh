@@ -284,6 +284,18 @@ struct FirstCut {
   bool was_crowded;
 };
 
+// In a trace, the survivors are the elements up to the first cut, and the bound is the least of their keys.
+TOPKLAB_DEVICE TraceRecord record_of(const RowSegment& row, FirstCut cut) {
+  TraceRecord record = {~0ull, TraceRecord::ALL_TIES, 0};
+  for (u32 position = 0; position < row.length; ++position) {
+    const Bits bits = *row.address(position);
+    if (cut.bins.depth(bits) >= LinearBins::start_of(cut.bin + 1)) continue;
+    record.key = min_of<u64>(record.key, Ordering::key(bits));
+    ++record.survivors;
+  }
+  return record;
+}
+
 // Call emit(slot, entry) for each of the k winners, from any block of the cluster. All its threads call this together.
 // The row must be longer than k, and have at most ITEMS_PER_THREAD elements for each thread.
 //

@@ -158,10 +158,8 @@ TOPKLAB_DEVICE void write_tile(const Job& job, const FilterSettings& settings, c
   // memory are coalesced.
   const bool groups_in_place = count <= min_of(settings.staged, u32(HELD_ITEMS * THREADS));
   const auto survivor_at = [&](u32 slot) {
-#if __CUDACC_VER_MAJOR__ == 12
     // NVRTC 12.6 never finishes compiling a choice between two 128-bit entries here, so this chooses the array instead.
     if constexpr (sizeof(Entry) == 16) return (slot < settings.staged ? staged : unstaged)[slot];
-#endif
     return slot < settings.staged ? staged[slot] : unstaged[slot];
   };
   const Grouper::Share share =

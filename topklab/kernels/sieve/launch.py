@@ -22,7 +22,8 @@ def program(problem: Problem, plan: Plan, traced: bool) -> Program:
     if isinstance(plan, ShortRows):
         return Program([short_launch.kernel(problem, plan, traced)])
     if isinstance(plan, BinnedRows):
-        return Program([binned_launch.kernel(problem, plan, traced)])
+        make = binned_launch.kernel if plan.rounds == 1 else binned_launch.in_rounds
+        return Program([make(problem, plan, traced)])
     if isinstance(plan, Tiers):
         return tiers_launch.program(problem, plan, traced)
     if isinstance(plan, LargeK):

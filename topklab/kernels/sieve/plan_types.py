@@ -103,6 +103,8 @@ class BinnedRows:
     max_alone: int = 0  # Up to this length, one block of the cluster takes a ragged row alone.
     prefetched_bytes: int = 0  # by each block, from the head of the row, while the kernel waits for the one before
     stream: Sieve | None = None  # for a ragged row that is too long to hold
+    rounds: int = 1  # The winners are sorted in this many rounds, each for a range of ranks. The rows must be full.
+    copies: int = 1  # So many blocks each hold the whole row, and divide the rounds among them.
 
     @property
     def max_held(self) -> int:

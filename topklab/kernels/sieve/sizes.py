@@ -18,6 +18,7 @@ MAX_PART_LENGTH = 1 << 30  # positions within a part are 32-bit
 PART_ALIGNMENT = 128  # as in topklab/segment.cuh
 
 TILE_ITEMS = 4  # of each thread, as in binned_items.cuh
+MAX_ROUNDS = 64  # as in binned_rounds.cu
 
 _WORD_BYTES = 4
 _RANKED_BYTES_PER_THREAD = 64  # BlockRanker::ITEMS_PER_THREAD entries, in topklab/rank.cuh
@@ -26,6 +27,7 @@ _RANKER_BYTES_PER_THREAD = 17  # a BlockRanker
 _SCRATCH_BYTES_PER_THREAD = 100  # its Scratch, or the filter's queues, which share that memory
 _FIXED_BYTES = 256
 _BINNED_FIXED_BYTES = 1024
+_ROUNDS_STATIC_BYTES = 16 * MAX_ROUNDS  # the cuts of binned_rounds.cu
 _WARP_RANKER_BYTES_PER_8_BUCKETS = 36  # their counters, and a slot of the stack: see topklab/warp_rank.cuh
 _WARP_RANKER_FIXED_BYTES = 16
 _HELD_ITEMS_STEP = 8  # a held row's items per thread are rounded up to a multiple of this
@@ -113,17 +115,32 @@ def histogram_bins(plan: BinnedRows) -> int:
     return min(8 * plan.threads, 1024)
 
 
+def max_in_cut(plan: BinnedRows) -> int:
+    """MAX_CANDIDATES in binned_select.cuh."""
+    return clamp(plan.threads, 64, 256)
+
+
+def sorted_at_once(problem: Problem, plan: BinnedRows) -> int:
+    """The most entries that a block sorts together. A round takes the whole cut at the end of its share."""
+    return problem.k if plan.rounds == 1 else ceil_div(problem.k, plan.rounds) + max_in_cut(plan)
+
+
 def binned_bytes(problem: Problem, plan: BinnedRows) -> int:
     """The dynamic shared memory of binned_rows.cu: a BinnedMemory, or in its place the buffer of a streamed row."""
     entry = entry_bytes(problem)
-    select = _WORD_BYTES * histogram_bins(plan) + clamp(plan.threads, 64, 256) * entry
+    select = _WORD_BYTES * histogram_bins(plan) + max_in_cut(plan) * entry
     if problem.sorted:
         listed = max_capacity(problem, plan.threads) * entry
         shared_with_scratch = max(select + listed, plan.threads * _SCRATCH_BYTES_PER_THREAD)
-        held = plan.threads * _RANKER_BYTES_PER_THREAD + shared_with_scratch + problem.k * entry
+        held = plan.threads * _RANKER_BYTES_PER_THREAD + shared_with_scratch + sorted_at_once(problem, plan) * entry
     else:
         held = select + min(problem.k, plan.threads * plan.each) * entry
     return max(held + _BINNED_FIXED_BYTES, shared_bytes(problem, plan.stream) if plan.stream else 0)
+
+
+def binned_fits(problem: Problem, plan: BinnedRows, shared_per_block: int) -> bool:
+    static_bytes = _ROUNDS_STATIC_BYTES if plan.rounds > 1 else 0
+    return binned_bytes(problem, plan) + static_bytes <= shared_per_block
 
 
 def binned_index_bits(problem: Problem, plan: BinnedRows) -> int:
@@ -137,4 +154,4 @@ def binned_index_bits(problem: Problem, plan: BinnedRows) -> int:
 def resident_threads(problem: Problem, plan: BinnedRows, listed: bool = False) -> int:
     """On one SM. A thread that holds few elements, and has nothing else to do, can do with 40 registers."""
     is_light = plan.each <= 16 and problem.dtype.itemsize <= 4 and plan.cluster == 1 and not (plan.stream or listed)
-    return 1536 if is_light else RESIDENT_THREADS
+    return 1536 if is_light and plan.rounds == 1 else RESIDENT_THREADS

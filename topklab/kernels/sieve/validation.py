@@ -22,13 +22,16 @@ from topklab.kernels.sieve.sampling import MAX_SAMPLE_STEP
 from topklab.kernels.sieve.sizes import (
     BLOCK_SIZES,
     MAX_PART_LENGTH,
+    MAX_ROUNDS,
     MAX_SHORT_INDEX_LENGTH,
     TILE_ITEMS,
-    binned_bytes,
+    binned_fits,
     max_capacity,
+    max_in_cut,
     max_items_per_thread,
     part_length,
     shared_bytes,
+    sorted_at_once,
 )
 from topklab.kernels.variant import Refusal
 
@@ -96,14 +99,27 @@ def _binned_rows(problem: Problem, plan: BinnedRows, device: Device, longest: in
     can_prefetch = plan.prefetched_bytes in range(0, _MAX_PREFETCHED_BYTES + 1, 16)
     yield can_prefetch, f"prefetched_bytes must be a multiple of 16, up to {_MAX_PREFETCHED_BYTES}"
     sortable = max_capacity(problem, plan.threads)
-    yield problem.k <= sortable or not problem.sorted, f"a block of this size sorts at most {sortable} winners"
+    yield from _rounds(problem, plan)
+    can_sort = not problem.sorted or sorted_at_once(problem, plan) <= sortable
+    yield can_sort, f"a block of this size sorts at most {sortable} winners at once"
     if plan.stream:
         is_alike = (plan.stream.threads, plan.stream.cluster) == (plan.threads, plan.cluster)
         yield is_alike, "stream must have the same threads and cluster"
         yield from _sieve(problem, plan.stream, device, longest)
     else:
         yield longest <= max(plan.max_held, problem.k), "without stream, threads * each * cluster must cover the row"
-    yield binned_bytes(problem, plan) <= device.shared_per_block, "its winners do not fit in shared memory"
+    yield binned_fits(problem, plan, device.shared_per_block), "its winners do not fit in shared memory"
+
+
+def _rounds(problem: Problem, plan: BinnedRows) -> _Rules:
+    yield 1 <= plan.rounds <= MAX_ROUNDS, f"rounds must be from 1 to {MAX_ROUNDS}"
+    divides_rounds = plan.copies.bit_count() == 1 and plan.copies > 0 and plan.rounds % plan.copies == 0
+    yield divides_rounds, "copies must be a power of two that divides rounds"
+    if plan.rounds > 1:
+        yield problem.sorted and not problem.ragged, "rounds are only for sorted winners of rows of full length"
+        yield plan.cluster == 1 and plan.stream is None, "rounds cannot have a cluster or a stream"
+        yield problem.rows * plan.copies < _GRID_LIMIT, "there must be under 2^31 blocks"
+        yield problem.k >= plan.rounds * max_in_cut(plan), f"each round must have at least {max_in_cut(plan)} winners"
 
 
 def _tiers(problem: Problem, plan: Tiers, device: Device) -> _Rules:
