@@ -169,6 +169,15 @@ def test_one_kernel_takes_short_rows_of_any_length_and_alignment(where, name):
         check("sieve", buffer[:, start : start + n], k, largest=largest, plan=plan)
 
 
+@pytest.mark.parametrize("name", ["rounds", "binned_most_win"])
+def test_whole_rows_are_sorted_even_if_they_defeat_the_sample_of_their_range(where, name):
+    plan, _, k, _, largest, _ = CASES[name]
+    normal = make("normal", (k,))
+    rows = [normal * 1e-42, normal * 1e37, normal * 1e-5 + 1000, normal.relu() - 1, (normal * 9).exp()]
+    rows += [normal.masked_fill(torch.arange(k) % 10 > 0, mask) for mask in (-torch.inf, -6e4, torch.inf, torch.nan)]
+    check("sieve", torch.stack(rows).to(where), k, largest=largest, plan=plan)
+
+
 def test_one_tie_at_the_bound_is_kept_wherever_it_lies(where):
     """Every other row is all ties, which sends its whole warp down the path that drops late ties."""
     x = torch.zeros(256, 128, dtype=BF16)

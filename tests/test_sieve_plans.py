@@ -80,6 +80,43 @@ def test_each_regime_has_its_family(problem, family):
     assert isinstance(SIEVE.plan(problem, H100), family)
 
 
+@pytest.mark.parametrize(
+    ("problem", "rounds", "copies"),
+    [
+        (problem_of(1024, 16384, 8192), 1, 1),
+        (problem_of(1024, 16384, 8193), 3, 1),
+        (problem_of(1024, 8192, 4097, dtype=torch.float64), 3, 1),
+        (problem_of(24, 8192, 4096), 4, 4),
+        (problem_of(64, 32768, 32768), 6, 2),
+        (problem_of(24, 8192, 4096, sorted=False), 1, 1),
+    ],
+)
+def test_winners_are_sorted_in_rounds_if_they_are_too_many_or_sms_are_idle(problem, rounds, copies):
+    plan = SIEVE.plan(problem, H100)
+    assert (plan.rounds, plan.copies) == (rounds, copies)
+
+
+@pytest.mark.parametrize(
+    ("edit", "options", "message"),
+    [
+        ({"rounds": 65}, {}, "from 1 to 64"),
+        ({"rounds": 2}, {}, "at most 2048 winners at once"),
+        ({"rounds": 16}, {}, "at least 256 winners"),
+        ({"copies": 3}, {}, "power of two that divides rounds"),
+        ({"copies": 0}, {}, "power of two that divides rounds"),
+        ({"cluster": 2}, {}, "cannot have a cluster"),
+        ({}, {"sorted": False}, "only for sorted winners"),
+        ({}, {"lengths_dtype": torch.int32}, "rows of full length"),
+    ],
+    ids=str,
+)
+def test_rounds_that_cannot_run_are_refused(edit, options, message):
+    plan = BinnedRows(256, 32, rounds=6)
+    assert SIEVE.validate(problem_of(4, 8000, 4000), plan, H100) is None
+    refusal = SIEVE.validate(problem_of(4, 8000, 4000, **options), dataclasses.replace(plan, **edit), H100)
+    assert message in refusal.reason
+
+
 @pytest.mark.parametrize("kind", ["normal", "ascending", "descending", "equal", "few_values", "masked", "narrow"])
 @pytest.mark.parametrize(
     ("n", "k"), [(8192, 64), (25200, 300), (50257, 1), (65536, 2048), (151936, 20), (300000, 9000)]

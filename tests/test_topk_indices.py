@@ -142,14 +142,15 @@ def test_out_is_filled_and_returned(quick_place):
     assert (out[2, 1::2] == 7).all()
 
 
-def test_deterministic_algorithms_give_the_winners_in_order(quick_place):
+@pytest.mark.parametrize("k", [50, 2048])
+def test_deterministic_algorithms_give_the_winners_in_order(quick_place, k):
     scores = make("normal", (3, 5000))
     torch.use_deterministic_algorithms(True)
     try:
-        found = quick_place.call(topklab.topk_indices, scores, 50)
+        found = quick_place.call(topklab.topk_indices, scores, k)
     finally:
         torch.use_deterministic_algorithms(False)
-    assert torch.equal(found.cpu().long(), scores.topk(50).indices)
+    assert torch.equal(found.cpu().long(), scores.sort(descending=True, stable=True).indices[:, :k])
 
 
 @pytest.mark.gpu

@@ -16,6 +16,9 @@ class TiledItems {
   const u32 first;  // the position at which this block's first tile starts
   const u32 step;   // from there to its next
   const u32 length;
+  const bool is_read_again;  // Otherwise the caches may drop the row first.
+
+  TOPKLAB_DEVICE Bits load_one(const Bits* at) const { return is_read_again ? load_global(at) : __ldcs(at); }
 
   // The same as words[item]. A run-time index would move the words to local memory, so a tree of selects picks it.
   template <int COUNT = ITEMS_PER_THREAD, int HALF = 16>
@@ -36,8 +39,11 @@ class TiledItems {
 
   Key words[ITEMS_PER_THREAD] = {};  // the elements' bits
 
-  TOPKLAB_DEVICE TiledItems(Cluster cluster, u32 length)
-      : first(cluster.block * TILE_LENGTH), step(cluster.blocks * TILE_LENGTH), length(length) {}
+  TOPKLAB_DEVICE TiledItems(Cluster cluster, u32 length, bool is_read_again = false)
+      : first(cluster.block * TILE_LENGTH),
+        step(cluster.blocks * TILE_LENGTH),
+        length(length),
+        is_read_again(is_read_again) {}
 
   TOPKLAB_DEVICE u32 position_of(u32 item) const {
     return first + threadIdx.x + item / TILE_ITEMS * step + item % TILE_ITEMS * THREADS;
@@ -53,12 +59,12 @@ class TiledItems {
     for (int item = 0; item < ITEMS_PER_THREAD; item += TILE_ITEMS) {
       if (remaining >= int(TILE_LENGTH)) {  // The common case needs no range checks.
 #pragma unroll
-        for (int j = 0; j < TILE_ITEMS; ++j) words[item + j] = __ldcs(at + row.offset(j * THREADS));
+        for (int j = 0; j < TILE_ITEMS; ++j) words[item + j] = load_one(at + row.offset(j * THREADS));
       } else if (remaining > 0) {
 #pragma unroll
         for (int j = 0; j < TILE_ITEMS; ++j) {
           words[item + j] = row.worst();
-          if (int(j * THREADS + threadIdx.x) < remaining) words[item + j] = __ldcs(at + row.offset(j * THREADS));
+          if (int(j * THREADS + threadIdx.x) < remaining) words[item + j] = load_one(at + row.offset(j * THREADS));
         }
       }
       at += row.offset(step);

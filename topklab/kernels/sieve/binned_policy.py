@@ -1,8 +1,8 @@
-"""The tuned numbers of binned_plan.py and ragged_plan.py, in one class for each decision.
+"""The tuned numbers of binned_plan.py, rounds_plan.py and ragged_plan.py, in one class for each decision.
 
 They change how fast a call runs, and never its result. They come from timing the rival plans on an H100, over normal
-values, and `topklab record boundaries` does that again for FewRows and ManyRows. Ties and outliers cost a histogram
-more than they cost a bound, so where the two are level on normal values, the bound is chosen.
+values, and `topklab record boundaries` does that again for FewRows, ManyRows and Rounds. Ties and outliers cost a
+histogram more than they cost a bound, so where the two are level on normal values, the bound is chosen.
 
 A pair of numbers is for an unsorted and a sorted result, unless its comment says otherwise.
 """
@@ -65,6 +65,26 @@ class ManyRows:
     # With more winners than this for each thread, the sort's buckets grow full, so a small block is doubled.
     WINNERS_PER_THREAD = 5
     MAX_THREADS_FOR_SORT = 256
+
+
+class Rounds:
+    """Sorting the winners in several rounds. These numbers come from an H200, whose SMs are those of an H100."""
+
+    # With idle SMs, each copy of the row sorts only a share. But it counts the whole row, while a cluster shares that.
+    # So the least k is larger for a row that is longer than this.
+    SHORT_LENGTH = 16384
+    LEAST_K_IN_COPIES = (2048, 4608)  # for a short row, and for a longer one
+    MAX_COPIES = 16
+    MIN_SHARE = 256  # winners of a copy
+    MAX_SHARE_OF_SMALL_BLOCK = 2048
+
+    # An SM takes two small blocks, which hide each other's latency. Large blocks need half the rounds.
+    SMALL_BLOCK = 512
+    LARGE_BLOCK = 1024
+    MAX_ROUNDS_OF_SMALL_BLOCK = 3
+    # By the bytes of an element, for many rows. LargeK's radix sort has few passes on narrow keys, and ties cost it
+    # nothing.
+    MAX_LENGTH_OVER_LARGE_K = MappingProxyType({1: 0, 2: 16384, 4: 32768, 8: 16384})
 
 
 class Ragged:

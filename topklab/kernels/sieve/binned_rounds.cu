@@ -91,7 +91,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, PLAN_MIN_BLOCKS_PER_SM)
   await_previous_kernel();
 
   const Output output(tensors, layout, input, row.codec);
-  TiledItems items(alone, row.length);
+  TiledItems items(alone, row.length, /*is_read_again=*/true);
   fill_histogram(row, k, items, output);
   admit_next_kernel();
   const LinearBins bins = binned_memory().select.bins;

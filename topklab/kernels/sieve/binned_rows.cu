@@ -73,6 +73,9 @@ TOPKLAB_DEVICE void sort_by_depth_and_write(u32 k, FirstCut cut, const Output& o
 TOPKLAB_DEVICE void take_whole_row(const RowSegment& row, u32 k, const Output& output) {
   TOPKLAB_PHASE("write");
   admit_next_kernel();
+  const bool sorts = SORTS && row.length > 0;
+  RangeSample sample;
+  if (sorts) sample.load(row);
   constexpr int IN_FLIGHT = 4;
 #pragma unroll 1
   for (u32 first = threadIdx.x; first < row.length; first += IN_FLIGHT * THREADS) {
@@ -90,10 +93,8 @@ TOPKLAB_DEVICE void take_whole_row(const RowSegment& row, u32 k, const Output& o
   }
 #pragma unroll 1
   for (u32 slot = row.length + threadIdx.x; slot < k; slot += THREADS) output.write(slot, 0);
-  if (SORTS && row.length > 0) {
-    __syncthreads();
-    sort_and_write(row.length, output);
-  }
+  // Every warp finds the same bins. There is no cut, so the sort takes all of them, and the one beyond their range.
+  if (sorts) sort_by_depth_and_write(row.length, {sample.bins(row.length, row.length), Histogram::BINS}, output);
 }
 
 TOPKLAB_DEVICE void take_held_row(Cluster cluster, const RowSegment& row, u32 k, const Output& output,

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from topklab.core.device import PORTABLE_CLUSTER_BLOCKS, Device
 from topklab.core.integers import ceil_div, clamp, next_power_of_two
 from topklab.core.problem import Problem
-from topklab.kernels.sieve import binned_plan, columns_plan, large_k_plan, policy, ragged_plan, short_plan
+from topklab.kernels.sieve import binned_plan, columns_plan, large_k_plan, policy, ragged_plan, rounds_plan, short_plan
 from topklab.kernels.sieve.block_plan import sieve_for_each_row, sieve_near_size, sieve_of_size
 from topklab.kernels.sieve.plan_types import BinnedRows, Columns, LargeK, LongRows, Plan, ShortRows, Sieve
 from topklab.kernels.sieve.sizes import (
@@ -29,8 +29,8 @@ from topklab.kernels.sieve.sizes import (
 def plan(problem: Problem, device: Device) -> Plan:
     """The first family that takes the problem. LargeK takes any."""
     chosen: Plan | None = _columns(problem, device) or _short_rows(problem, device)
-    chosen = chosen or ragged_plan.plan(problem, device) or binned_plan.plan(problem, device)
-    return chosen or _by_a_bound(problem, device)
+    chosen = chosen or ragged_plan.plan(problem, device) or rounds_plan.plan(problem, device)
+    return chosen or binned_plan.plan(problem, device) or _by_a_bound(problem, device)
 
 
 def _by_a_bound(problem: Problem, device: Device) -> LongRows | BinnedRows | LargeK:
@@ -53,7 +53,7 @@ def of_each_family(problem: Problem, device: Device) -> Iterator[Plan]:
     ]
     if problem.strides.axis == 1 and not problem.ragged:
         plans += [binned_plan.for_few_rows(problem, device), binned_plan.for_many_rows(problem, device, problem.n)]
-    return filter(None, plans)
+    return filter(None, [*plans, *rounds_plan.candidates(problem, device)])
 
 
 def candidates(problem: Problem, device: Device) -> Iterator[Plan]:

@@ -84,9 +84,10 @@ class Block:
     MAX_THREADS_FOR_LONG_SHARE = 1024
     LONG_SHARE_BYTES = 128 * KIB
 
-    # With many rows, each warp should have at least four tiles to read, and each thread few survivors to rank.
+    # With many rows, each warp should have at least four tiles to read. Small blocks are quicker, because an SM reads
+    # for some of them while others rank. So a block grows beyond this only if its survivors need the room.
     BYTES_PER_THREAD_AMONG_MANY = 256  # A tile is 64 bytes for each lane.
-    THREADS_AMONG_MANY = 256  # A larger k raises this to k, up to MAX_THREADS.
+    THREADS_AMONG_MANY = 256
 
 
 class Buffer:

@@ -1,22 +1,60 @@
 """The planner for BinnedRows that sort in rounds. It needs no GPU. Its numbers are in binned_policy.py."""
 
+from collections.abc import Iterator
 
 from topklab.core.device import Device
-from topklab.core.integers import ceil_div, next_power_of_two
+from topklab.core.integers import ceil_div, previous_power_of_two
 from topklab.core.problem import Problem
-from topklab.kernels.sieve.binned_policy import FewRows, ManyRows
+from topklab.kernels.sieve.binned_policy import FewRows, Rounds
 from topklab.kernels.sieve.plan_types import BinnedRows
-from topklab.kernels.sieve.sizes import BLOCK_SIZES, binned_fits, max_capacity, max_in_cut, max_items_per_thread
+from topklab.kernels.sieve.sizes import binned_fits, max_capacity, max_in_cut, max_items_per_thread
+
+_PREFETCH_ALIGNMENT = 16
 
 
-def of_size(problem: Problem, device: Device, threads: int, copies: int, more_rounds: int = 0) -> BinnedRows | None:
-    """The plan with the fewest rounds that such blocks can do with. None if that is one, or if they are too small."""
-    each = max(ManyRows.MIN_ITEMS, next_power_of_two(ceil_div(problem.n, threads)))
-    if threads not in BLOCK_SIZES or each > max_items_per_thread(problem):
+def plan(problem: Problem, device: Device) -> BinnedRows | None:
+    """None if one sort or another family is quicker, or if one block cannot hold the row."""
+    copies = _copies(problem, device)
+    if copies > 1 and problem.k >= Rounds.LEAST_K_IN_COPIES[problem.n > Rounds.SHORT_LENGTH]:
+        is_small = problem.k <= copies * Rounds.MAX_SHARE_OF_SMALL_BLOCK
+        small = _of_size(problem, device, Rounds.SMALL_BLOCK, copies) if is_small else None
+        return small or _of_size(problem, device, Rounds.LARGE_BLOCK, copies)
+    if problem.k <= max_capacity(problem, Rounds.LARGE_BLOCK):
         return None
-    in_cut = max_in_cut(BinnedRows(threads, each))
-    rounds = copies * (ceil_div(problem.k, copies * (max_capacity(problem, threads) - in_cut)) + more_rounds)
-    share_bytes = 16 * ceil_div(problem.n * problem.dtype.itemsize, 16 * copies)
-    prefetched_bytes = min(share_bytes, FewRows.MAX_PREFETCHED_BYTES) if problem.rows * copies <= device.sms else 0
-    plan = BinnedRows(threads, each, prefetched_bytes=prefetched_bytes, rounds=rounds, copies=copies)
-    return plan if 1 < rounds <= problem.k // in_cut and binned_fits(problem, plan, device.shared_per_block) else None
+    if problem.rows > device.sms:
+        if problem.n > Rounds.MAX_LENGTH_OVER_LARGE_K[problem.dtype.itemsize]:
+            return None
+        small = _of_size(problem, device, Rounds.SMALL_BLOCK, copies)
+        if small and small.rounds <= Rounds.MAX_ROUNDS_OF_SMALL_BLOCK:
+            return small
+    return _of_size(problem, device, Rounds.LARGE_BLOCK, copies)
+
+
+def candidates(problem: Problem, device: Device) -> Iterator[BinnedRows]:
+    """Both sizes of block, whether or not `plan` would choose rounds."""
+    sizes = (Rounds.SMALL_BLOCK, Rounds.LARGE_BLOCK)
+    return filter(None, (_of_size(problem, device, threads, _copies(problem, device)) for threads in sizes))
+
+
+def _copies(problem: Problem, device: Device) -> int:
+    """As many as can each have an SM to itself, and enough winners to sort."""
+    most = min(device.sms // problem.rows, problem.k // Rounds.MIN_SHARE, Rounds.MAX_COPIES)
+    return previous_power_of_two(max(most, 1))
+
+
+def _of_size(problem: Problem, device: Device, threads: int, copies: int) -> BinnedRows | None:
+    """The plan with the fewest rounds that such blocks can do with. None if that is one, or if they are too small."""
+    each = max_items_per_thread(problem)  # A thread skips the items past the row's end, so one kernel serves all.
+    if not problem.sorted or problem.ragged or problem.strides.axis != 1 or problem.n > threads * each:
+        return None
+    largest_share = max_capacity(problem, threads) - max_in_cut(BinnedRows(threads, each))
+    rounds = copies * ceil_div(problem.k, copies * largest_share)
+    prefetched_bytes = _prefetched_bytes(problem, copies) if problem.rows <= device.sms else 0
+    chosen = BinnedRows(threads, each, prefetched_bytes=prefetched_bytes, rounds=rounds, copies=copies)
+    return chosen if rounds > 1 and binned_fits(problem, chosen, device.shared_per_block) else None
+
+
+def _prefetched_bytes(problem: Problem, copies: int) -> int:
+    """The copies of a row together fetch it once."""
+    pieces = ceil_div(problem.n * problem.dtype.itemsize, copies * _PREFETCH_ALIGNMENT)
+    return min(pieces * _PREFETCH_ALIGNMENT, FewRows.MAX_PREFETCHED_BYTES)
