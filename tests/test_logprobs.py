@@ -48,6 +48,13 @@ def test_real_vocabularies(n, dtype, repeats, k):
     check(Place("gpu"), logits.repeat(repeats, 1) if repeats else logits[:1], k, 0.7)
 
 
+def test_a_late_peak_keeps_its_precision_whether_or_not_it_raises_the_reference(place):
+    """A thread weighs its logits against its first ones, until one is about 11 above those."""
+    logits = logits_like("flat", (16, 9001), torch.bfloat16) / 8
+    logits[:, 8000:8003] = torch.linspace(4, 19, 16)[:, None]
+    check(place, logits, 20, torch.full((16,), 0.97), plan=SamplePlan(128, 2))
+
+
 def test_a_k_that_one_block_cannot_rank(place):
     logits = logits_like("flat", (2, 9000))
     assert topklab.logprobs.explain(logits, 8500).variant == "after topk"

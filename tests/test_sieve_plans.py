@@ -83,6 +83,8 @@ def test_each_regime_has_its_family(problem, family):
 @pytest.mark.parametrize(
     ("problem", "rounds", "copies"),
     [
+        (problem_of(1024, 16384, 4096), 1, 1),
+        (problem_of(1024, 16384, 4097), 2, 1),
         (problem_of(1024, 16384, 8192), 1, 1),
         (problem_of(1024, 16384, 8193), 3, 1),
         (problem_of(1024, 8192, 4097, dtype=torch.float64), 3, 1),

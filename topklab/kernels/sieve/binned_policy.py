@@ -68,7 +68,7 @@ class ManyRows:
 
 
 class Rounds:
-    """Sorting the winners in several rounds. These numbers come from an H200, whose SMs are those of an H100."""
+    """Sorting the winners in several rounds."""
 
     # With idle SMs, each copy of the row sorts only a share. But it counts the whole row, while a cluster shares that.
     # So the least k is larger for a row that is longer than this.
@@ -81,7 +81,8 @@ class Rounds:
     # An SM takes two small blocks, which hide each other's latency. Large blocks need half the rounds.
     SMALL_BLOCK = 512
     LARGE_BLOCK = 1024
-    MAX_ROUNDS_OF_SMALL_BLOCK = 3
+    MAX_ROUNDS_OF_SMALL_BLOCK = 4
+    MAX_ROUNDS_OVER_ONE_SORT = 2  # of a small block, where a large one could sort all winners at once
     # By the bytes of an element, for many rows. LargeK's radix sort has few passes on narrow keys, and ties cost it
     # nothing.
     MAX_LENGTH_OVER_LARGE_K = MappingProxyType({1: 0, 2: 16384, 4: 32768, 8: 16384})

@@ -89,7 +89,7 @@ def _prefers_buckets(problem: Problem, device: Device) -> bool:
     if problem.sorted and itemsize == 4 and problem.k > BucketsOrSelect.HUGE_K:
         max_share = BucketsOrSelect.MAX_SHARE_IF_HUGE
     if itemsize * problem.strides.axis >= SECTOR_BYTES:
-        max_share = max(max_share, BucketsOrSelect.MIN_SHARE_IF_FAR_APART)
+        max_share = max(max_share, BucketsOrSelect.MIN_SHARE_IF_FAR_APART[itemsize])
     free_winners = device.sms * BucketsOrSelect.FREE_WINNERS_PER_SM
     if problem.sorted and itemsize > 1:
         free_winners = device.sms * BucketsOrSelect.FREE_WINNERS_PER_SM_BEFORE_PASSES

@@ -42,7 +42,10 @@ class BucketsOrSelect:
     # Above this k every bucket must be split again. Then the radix sort wins on four-byte keys if most of the row does.
     HUGE_K = 1 << 23
     MAX_SHARE_IF_HUGE = Fraction(2, 3)
-    MIN_SHARE_IF_FAR_APART = Fraction(1, 4)  # Then every pass costs a whole sector for each element.
+    # Where a row's elements lie far apart, every pass costs a whole sector for each of them.
+    MIN_SHARE_IF_FAR_APART = MappingProxyType(
+        {1: Fraction(1, 4), 2: Fraction(1, 4), 4: Fraction(1, 2), 8: Fraction(1, 2)}
+    )
 
     # On a small input the launches cost most, and buckets need the fewest. So this many winners are not counted, or
     # more where the radix sort would need several passes.
@@ -99,9 +102,8 @@ class LargeBuckets:
 
     MIN_SMS_PER_ROW_FOR_LARGE_FILTER = 16  # With more rows, two blocks on an SM hide each other's pauses.
     MIN_ELEMENTS_PER_TILE = 4096
-    HELD_FILL = Fraction(
-        3, 4
-    )  # The winners of a tile fill at most this share of what a large block holds in registers.
+    # The winners of a tile fill at most this share of what a large block holds in registers.
+    HELD_FILL = Fraction(3, 4)
 
     # A tile has room for twice its share of the survivors, and for a few loads in which every element survives.
     TILE_SLACK = 2

@@ -22,7 +22,7 @@ struct alignas(8) RunningSum {
   // the first few vectors, and so the usual vector needs neither its maximum nor a rescaling.
   template <int COUNT>
   TOPKLAB_DEVICE void add(const Vector<Bits, COUNT>& logits, Temperature temperature) {
-    constexpr float LARGE = 256;  // Far above this, the exponents of the greatest weights would lose precision.
+    constexpr float LARGE = 0x1p16f;  // Above this, the exponents of the greatest weights would lose precision.
     const auto sum_of_weights = [&] {
       float total = 0;
 #pragma unroll
