@@ -71,9 +71,9 @@ class Rounds:
     """Sorting the winners in several rounds."""
 
     # With idle SMs, each copy of the row sorts only a share. But it counts the whole row, while a cluster shares that.
-    # So the least k is larger for a row that is longer than this.
-    SHORT_LENGTH = 16384
-    LEAST_K_IN_COPIES = (2048, 4608)  # for a short row, and for a longer one
+    # So a longer row gets copies only where one block could not sort its winners anyway.
+    MAX_LENGTH_IN_COPIES = 16384
+    LEAST_K_IN_COPIES = 2048
     MAX_COPIES = 16
     MIN_SHARE = 256  # winners of a copy
     MAX_SHARE_OF_SMALL_BLOCK = 2048
@@ -83,8 +83,7 @@ class Rounds:
     LARGE_BLOCK = 1024
     MAX_ROUNDS_OF_SMALL_BLOCK = 4
     MAX_ROUNDS_OVER_ONE_SORT = 2  # of a small block, where a large one could sort all winners at once
-    # By the bytes of an element, for many rows. LargeK's radix sort has few passes on narrow keys, and ties cost it
-    # nothing.
+    # By the bytes of an element. LargeK's radix sort has few passes on narrow keys, and ties cost it nothing.
     MAX_LENGTH_OVER_LARGE_K = MappingProxyType({1: 0, 2: 16384, 4: 32768, 8: 16384})
 
 

@@ -27,6 +27,7 @@ struct Prefix {
   Mask items = 0;  // of this thread
   u32 size = 0;
   u32 last_bin = 0;
+  bool was_crowded = false;  // that bin
 };
 
 // It is kept out of line so that it takes no registers from the usual way.
@@ -45,12 +46,13 @@ TOPKLAB_DEVICE void reload(TiledItems& items, const RowSegment& row) {
 TOPKLAB_DEVICE Prefix prefix_with(u32 wanted, Cut cut, const RowSegment& row, LinearBins bins, TiledItems& items) {
   __syncthreads();
   Division division = divide(items, bins, cut);
-  if (cut.size > MAX_CANDIDATES) {
+  const bool is_crowded = cut.size > MAX_CANDIDATES;
+  if (is_crowded) {
     TOPKLAB_PHASE("refine");
     division = refine_out_of_line(row, wanted, division);
     reload(items, row);
   }
-  return {division.winners | division.candidates, division.cut.before + division.cut.size, cut.bin};
+  return {division.winners | division.candidates, division.cut.before + division.cut.size, cut.bin, is_crowded};
 }
 
 // Fill the block's entries with the elements that `next` has beyond `done`. It ends with a barrier.
@@ -64,18 +66,24 @@ TOPKLAB_DEVICE void list_round(Prefix done, Prefix next, const RowSegment& row, 
   __syncthreads();
 }
 
-// The ranker's buckets are the round's bins of the histogram, divided more finely.
+// The ranker's buckets are the round's bins of the histogram, divided more finely. A crowded cut shows that those bins
+// suit the data poorly, and then the ranker slices the range of the entries instead.
 TOPKLAB_DEVICE void sort_round_and_write(Prefix done, Prefix next, LinearBins bins, u32 k, const Output& output) {
   BinnedMemory& memory = binned_memory();
+  const u32 count = next.size - done.size;
+  const u32 winners = min_of(next.size, k) - done.size;
+  const auto write = [&](u32 rank, Entry entry) { output.write(done.size + rank, entry); };
+  if (next.was_crowded) {
+    memory.ranker.prepare_for(memory.entries, count);
+    memory.ranker.rank</*WRITES=*/true>(memory.entries, count, 0, winners, memory.scratch, write);
+    return;
+  }
   const float least_depth = LinearBins::start_of(done.last_bin);
   const u32 counters_per_depth = Ranker::COUNTERS * Histogram::BINS / (next.last_bin + 1 - done.last_bin);
   const auto counter_of = [&](Entry entry) {
     return LinearBins::bin_at(bins.depth(Ordering::bits(Codec::key(entry))) - least_depth, counters_per_depth);
   };
-  const u32 count = next.size - done.size;
-  const u32 winners = min_of(next.size, k) - done.size;
-  memory.ranker.rank_by</*WRITES=*/true>(counter_of, memory.entries, count, 0, winners, memory.scratch,
-                                         [&](u32 rank, Entry entry) { output.write(done.size + rank, entry); });
+  memory.ranker.rank_by</*WRITES=*/true>(counter_of, memory.entries, count, 0, winners, memory.scratch, write);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, PLAN_MIN_BLOCKS_PER_SM)

@@ -1,7 +1,7 @@
 """The size of the block or cluster that streams through a row, and its sample and buffer. It needs no GPU."""
 
 from topklab.core.device import PORTABLE_CLUSTER_BLOCKS, Device
-from topklab.core.integers import next_power_of_two, previous_power_of_two
+from topklab.core.integers import clamp, next_power_of_two, previous_power_of_two
 from topklab.core.problem import Problem
 from topklab.kernels.sieve import policy
 from topklab.kernels.sieve.plan_types import Sieve
@@ -22,7 +22,7 @@ def sieve_for_each_row(problem: Problem, device: Device, length: int, row_bytes:
     threads = max(
         WARP_THREADS,
         _threads_among_few_rows(problem, device, length, row_bytes, cluster),
-        _threads_among_many_rows(row_bytes),
+        _threads_among_many_rows(problem, row_bytes),
     )
     return sieve_near_size(problem, device, length, threads, cluster)
 
@@ -50,10 +50,12 @@ def _threads_among_few_rows(problem: Problem, device: Device, length: int, row_b
     return min(to_fill, next_power_of_two(with_work), max_threads)
 
 
-def _threads_among_many_rows(row_bytes: int) -> int:
+def _threads_among_many_rows(problem: Problem, row_bytes: int) -> int:
     """What a block should have even if the GPU is full without it."""
-    with_work = row_bytes // policy.Block.BYTES_PER_THREAD_AMONG_MANY
-    return previous_power_of_two(min(policy.Block.THREADS_AMONG_MANY, with_work))
+    wanted = policy.Block.THREADS_AMONG_MANY
+    if row_bytes > policy.Block.MAX_BYTES_FOR_SMALL_BLOCK:
+        wanted = clamp(problem.k, wanted, policy.Block.MAX_THREADS)
+    return previous_power_of_two(min(wanted, row_bytes // policy.Block.BYTES_PER_THREAD_AMONG_MANY))
 
 
 def sieve_near_size(problem: Problem, device: Device, length: int, wanted_threads: int, cluster: int) -> Sieve | None:

@@ -85,9 +85,11 @@ class Block:
     LONG_SHARE_BYTES = 128 * KIB
 
     # With many rows, each warp should have at least four tiles to read. Small blocks are quicker, because an SM reads
-    # for some of them while others rank. So a block grows beyond this only if its survivors need the room.
+    # for some of them while others rank.
     BYTES_PER_THREAD_AMONG_MANY = 256  # A tile is 64 bytes for each lane.
     THREADS_AMONG_MANY = 256
+    # On a longer row the threads grow with k, up to MAX_THREADS. A small buffer would need too dense a sample there.
+    MAX_BYTES_FOR_SMALL_BLOCK = 256 * KIB
 
 
 class Buffer:

@@ -14,31 +14,21 @@ _PREFETCH_ALIGNMENT = 16
 
 def plan(problem: Problem, device: Device) -> BinnedRows | None:
     """None if one sort or another family is quicker, or if one block cannot hold the row."""
-    if problem.rows > device.sms:
-        return _for_many_rows(problem, device)
     copies = _copies(problem, device)
-    if copies == 1 or problem.k < Rounds.LEAST_K_IN_COPIES[problem.n > Rounds.SHORT_LENGTH]:
-        return _of_size(problem, device, Rounds.LARGE_BLOCK, copies) if _needs_rounds(problem) else None
-    is_small = problem.k <= copies * Rounds.MAX_SHARE_OF_SMALL_BLOCK
-    small = _of_size(problem, device, Rounds.SMALL_BLOCK, copies) if is_small else None
-    return small or _of_size(problem, device, Rounds.LARGE_BLOCK, copies)
-
-
-def _for_many_rows(problem: Problem, device: Device) -> BinnedRows | None:
+    if copies > 1 and problem.k >= Rounds.LEAST_K_IN_COPIES and problem.n <= Rounds.MAX_LENGTH_IN_COPIES:
+        is_small = problem.k <= copies * Rounds.MAX_SHARE_OF_SMALL_BLOCK
+        small = _of_size(problem, device, Rounds.SMALL_BLOCK, copies) if is_small else None
+        return small or _of_size(problem, device, Rounds.LARGE_BLOCK, copies)
     if problem.n > Rounds.MAX_LENGTH_OVER_LARGE_K[problem.dtype.itemsize]:
         return None
-    small = _of_size(problem, device, Rounds.SMALL_BLOCK, copies=1)
-    if not _needs_rounds(problem):
-        is_too_many = problem.k > max_capacity(problem, Rounds.SMALL_BLOCK)
-        return small if is_too_many and small and small.rounds <= Rounds.MAX_ROUNDS_OVER_ONE_SORT else None
-    if small and small.rounds <= Rounds.MAX_ROUNDS_OF_SMALL_BLOCK:
-        return small
-    return _of_size(problem, device, Rounds.LARGE_BLOCK, copies=1)
 
-
-def _needs_rounds(problem: Problem) -> bool:
-    """Whether the winners are too many for even the largest block to sort at once."""
-    return problem.k > max_capacity(problem, Rounds.LARGE_BLOCK)
+    needs_rounds = problem.k > max_capacity(problem, Rounds.LARGE_BLOCK)
+    if problem.rows > device.sms and problem.k > max_capacity(problem, Rounds.SMALL_BLOCK):
+        small = _of_size(problem, device, Rounds.SMALL_BLOCK, copies)
+        max_rounds = Rounds.MAX_ROUNDS_OF_SMALL_BLOCK if needs_rounds else Rounds.MAX_ROUNDS_OVER_ONE_SORT
+        if small and small.rounds <= max_rounds:
+            return small
+    return _of_size(problem, device, Rounds.LARGE_BLOCK, copies) if needs_rounds else None
 
 
 def candidates(problem: Problem, device: Device) -> Iterator[BinnedRows]:
