@@ -119,6 +119,12 @@ def test_rounds_that_cannot_run_are_refused(edit, options, message):
     assert message in refusal.reason
 
 
+def test_rounds_must_hold_the_row_even_if_all_of_it_wins():
+    """A single sort needs no histogram then, and so may take a row that it cannot hold."""
+    assert SIEVE.validate(problem_of(1, 500, 500), BinnedRows(64, 4), H100) is None
+    assert "must cover the row" in SIEVE.validate(problem_of(1, 1700, 1700), BinnedRows(64, 8, rounds=4), H100).reason
+
+
 @pytest.mark.parametrize("kind", ["normal", "ascending", "descending", "equal", "few_values", "masked", "narrow"])
 @pytest.mark.parametrize(
     ("n", "k"), [(8192, 64), (25200, 300), (50257, 1), (65536, 2048), (151936, 20), (300000, 9000)]

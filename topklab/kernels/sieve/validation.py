@@ -118,6 +118,7 @@ def _rounds(problem: Problem, plan: BinnedRows) -> _Rules:
     if plan.rounds > 1:
         yield problem.sorted and not problem.ragged, "rounds are only for sorted winners of rows of full length"
         yield plan.cluster == 1 and plan.stream is None, "rounds cannot have a cluster or a stream"
+        yield problem.n <= plan.max_held, "with rounds, threads * each must cover the row even if all of it wins"
         yield problem.rows * plan.copies < _GRID_LIMIT, "there must be under 2^31 blocks"
         yield problem.k >= plan.rounds * max_in_cut(plan), f"each round must have at least {max_in_cut(plan)} winners"
 
