@@ -66,6 +66,9 @@ CALLS = {
         Call(1, 2**28, 100),
         Call(512, 65536, 500, int16, "strided"),
         Call(512, 65536, 50, uint8, "smallest"),
+        # BinnedRows that sort in rounds
+        Call(1024, 16384, 9000),
+        Call(8, 8192, 5000, float64, "smallest traced"),
         # Columns
         Call(16384, 4096, 8, float32, "strided"),
         Call(1024, 65536, 32, bfloat16, "strided smallest ragged traced"),

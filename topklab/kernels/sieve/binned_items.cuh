@@ -16,8 +16,9 @@ class TiledItems {
   const u32 first;  // the position at which this block's first tile starts
   const u32 step;   // from there to its next
   const u32 length;
-  const bool is_read_again;  // Otherwise the caches may drop the row first.
+  const bool is_read_again;
 
+  // A row that is read only once gets streaming loads, whose lines the caches drop first.
   TOPKLAB_DEVICE Bits load_one(const Bits* at) const { return is_read_again ? load_global(at) : __ldcs(at); }
 
   // The same as words[item]. A run-time index would move the words to local memory, so a tree of selects picks it.

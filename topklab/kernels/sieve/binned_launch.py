@@ -61,6 +61,7 @@ def kernel(problem: Problem, plan: BinnedRows, traced: bool, share: Share = _ALL
 
 
 def in_rounds(problem: Problem, plan: BinnedRows, traced: bool) -> Kernel:
+    """The launch of binned_rounds.cu, for a plan with more than one round."""
     code = source(
         problem,
         traced,

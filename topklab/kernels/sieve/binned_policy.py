@@ -68,7 +68,7 @@ class ManyRows:
 
 
 class Rounds:
-    """Sorting the winners in several rounds."""
+    """Sorting the winners in several rounds. Most of these numbers were tuned on an H200, which has the H100's SMs."""
 
     # With idle SMs, each copy of the row sorts only a share. But it counts the whole row, while a cluster shares that.
     # So a longer row gets copies only where one block could not sort its winners anyway.
@@ -76,14 +76,15 @@ class Rounds:
     LEAST_K_IN_COPIES = 2048
     MAX_COPIES = 16
     MIN_SHARE = 256  # winners of a copy
-    MAX_SHARE_OF_SMALL_BLOCK = 2048
+    MAX_SHARE_OF_SMALL_BLOCK = 2048  # A copy with more winners than this gets a large block.
 
     # An SM takes two small blocks, which hide each other's latency. Large blocks need half the rounds.
     SMALL_BLOCK = 512
     LARGE_BLOCK = 1024
     MAX_ROUNDS_OF_SMALL_BLOCK = 4
     MAX_ROUNDS_OVER_ONE_SORT = 2  # of a small block, where a large one could sort all winners at once
-    # By the bytes of an element. LargeK's radix sort has few passes on narrow keys, and ties cost it nothing.
+    # Longer rows are left to the other plans. The limit goes by the bytes of an element, because LargeK's radix sort
+    # has few passes on narrow keys, and ties cost it nothing.
     MAX_LENGTH_OVER_LARGE_K = MappingProxyType({1: 0, 2: 16384, 4: 32768, 8: 16384})
 
 

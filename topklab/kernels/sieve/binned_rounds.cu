@@ -1,4 +1,4 @@
-// Sorted winners that are too many for one block to rank at once, from a row that fits in the block's registers.
+// The sorted top k of a row that fits in one block's registers, where one sort of all winners would not fit or be slow.
 //
 // The block counts the row once, as binned_select.cuh does, and then sorts the winners in several rounds. Each round
 // has a cut of its own in that histogram, and takes the elements after the previous round's cut, up to and including
@@ -27,7 +27,7 @@ struct Prefix {
   Mask items = 0;  // of this thread
   u32 size = 0;
   u32 last_bin = 0;
-  bool was_crowded = false;  // that bin
+  bool was_crowded = false;  // The last bin had too many elements, and was refined.
 };
 
 // It is kept out of line so that it takes no registers from the usual way.
@@ -36,6 +36,8 @@ __device__ __noinline__ Division refine_out_of_line(RowSegment row, u32 wanted, 
 }
 
 // Loading the row again from the L2 cache is quicker than keeping it would be, since the sort needs the registers.
+// `load` skips the tiles past the row's end, so the words are cleared first. That tells the compiler that no old word
+// has to outlive the sort.
 TOPKLAB_DEVICE void reload(TiledItems& items, const RowSegment& row) {
 #pragma unroll
   for (Key& word : items.words) word = 0;
@@ -55,7 +57,8 @@ TOPKLAB_DEVICE Prefix prefix_with(u32 wanted, Cut cut, const RowSegment& row, Li
   return {division.winners | division.candidates, division.cut.before + division.cut.size, cut.bin, is_crowded};
 }
 
-// Fill the block's entries with the elements that `next` has beyond `done`. It ends with a barrier.
+// Fill the block's entries with the elements that `next` has beyond `done`. It also clears the ranker's counters for
+// the sort that follows, and ends with a barrier.
 TOPKLAB_DEVICE void list_round(Prefix done, Prefix next, const RowSegment& row, u32 k, const TiledItems& items) {
   BinnedMemory& memory = binned_memory();
   if (threadIdx.x == 0) memory.select.winner_count = 0;

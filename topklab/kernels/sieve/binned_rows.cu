@@ -93,7 +93,7 @@ TOPKLAB_DEVICE void take_whole_row(const RowSegment& row, u32 k, const Output& o
   }
 #pragma unroll 1
   for (u32 slot = row.length + threadIdx.x; slot < k; slot += THREADS) output.write(slot, 0);
-  // Every warp finds the same bins. There is no cut, so the sort takes all of them, and the one beyond their range.
+  // Every warp takes the same sample, and so finds the same bins. All elements win, so the cut is the very last bin.
   if (sorts) sort_by_depth_and_write(row.length, {sample.bins(row.length, row.length), Histogram::BINS}, output);
 }
 

@@ -88,7 +88,7 @@ class Block:
     # for some of them while others rank.
     BYTES_PER_THREAD_AMONG_MANY = 256  # A tile is 64 bytes for each lane.
     THREADS_AMONG_MANY = 256
-    # On a longer row the threads grow with k, up to MAX_THREADS. A small buffer would need too dense a sample there.
+    # On a row of more bytes than this, the threads grow with k, up to MAX_THREADS. This border was tuned on an H200.
     MAX_BYTES_FOR_SMALL_BLOCK = 256 * KIB
 
 

@@ -115,20 +115,20 @@ def histogram_bins(plan: BinnedRows) -> int:
     return min(8 * plan.threads, 1024)
 
 
-def max_in_cut(plan: BinnedRows) -> int:
-    """MAX_CANDIDATES in binned_select.cuh."""
-    return clamp(plan.threads, 64, 256)
+def max_in_cut(threads: int) -> int:
+    """The most elements that a cut keeps without being refined: MAX_CANDIDATES in binned_select.cuh."""
+    return clamp(threads, 64, 256)
 
 
 def sorted_at_once(problem: Problem, plan: BinnedRows) -> int:
     """The most entries that a block sorts together. A round takes the whole cut at the end of its share."""
-    return problem.k if plan.rounds == 1 else ceil_div(problem.k, plan.rounds) + max_in_cut(plan)
+    return problem.k if plan.rounds == 1 else ceil_div(problem.k, plan.rounds) + max_in_cut(plan.threads)
 
 
 def binned_bytes(problem: Problem, plan: BinnedRows) -> int:
-    """The dynamic shared memory of binned_rows.cu: a BinnedMemory, or in its place the buffer of a streamed row."""
+    """The dynamic shared memory of a BinnedRows block: a BinnedMemory, or in its place the buffer of a streamed row."""
     entry = entry_bytes(problem)
-    select = _WORD_BYTES * histogram_bins(plan) + max_in_cut(plan) * entry
+    select = _WORD_BYTES * histogram_bins(plan) + max_in_cut(plan.threads) * entry
     if problem.sorted:
         listed = max_capacity(problem, plan.threads) * entry
         shared_with_scratch = max(select + listed, plan.threads * _SCRATCH_BYTES_PER_THREAD)
@@ -139,6 +139,7 @@ def binned_bytes(problem: Problem, plan: BinnedRows) -> int:
 
 
 def binned_fits(problem: Problem, plan: BinnedRows, shared_per_block: int) -> bool:
+    """Whether a block's dynamic and static shared memory fit together."""
     static_bytes = _ROUNDS_STATIC_BYTES if plan.rounds > 1 else 0
     return binned_bytes(problem, plan) + static_bytes <= shared_per_block
 

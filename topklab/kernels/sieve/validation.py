@@ -120,7 +120,9 @@ def _rounds(problem: Problem, plan: BinnedRows) -> _Rules:
         yield plan.cluster == 1 and plan.stream is None, "rounds cannot have a cluster or a stream"
         yield problem.n <= plan.max_held, "with rounds, threads * each must cover the row even if all of it wins"
         yield problem.rows * plan.copies < _GRID_LIMIT, "there must be under 2^31 blocks"
-        yield problem.k >= plan.rounds * max_in_cut(plan), f"each round must have at least {max_in_cut(plan)} winners"
+        # With a smaller share, one round's cut could hold all of the next round's winners.
+        least_share = max_in_cut(plan.threads)
+        yield problem.k >= plan.rounds * least_share, f"each round must have at least {least_share} winners"
 
 
 def _tiers(problem: Problem, plan: Tiers, device: Device) -> _Rules:
