@@ -10,7 +10,7 @@
 //
 // With few rows, several blocks each load and count a copy of the whole row, and divide the rounds among them. They
 // find the same cuts, so they need not talk to each other.
-#include "binned_select.cuh"
+#include "binned_sort.cuh"
 
 constexpr u32 MAX_ROUNDS = 64;  // as in sizes.py
 
@@ -69,24 +69,11 @@ TOPKLAB_DEVICE void list_round(Prefix done, Prefix next, const RowSegment& row, 
   __syncthreads();
 }
 
-// The ranker's buckets are the round's bins of the histogram, divided more finely. A crowded cut shows that those bins
-// suit the data poorly, and then the ranker slices the range of the entries instead.
+// A crowded cut shows that the histogram's bins suit the data poorly, so the sort then does without them.
 TOPKLAB_DEVICE void sort_round_and_write(Prefix done, Prefix next, LinearBins bins, u32 k, const Output& output) {
-  BinnedMemory& memory = binned_memory();
-  const u32 count = next.size - done.size;
-  const u32 winners = min_of(next.size, k) - done.size;
-  const auto write = [&](u32 rank, Entry entry) { output.write(done.size + rank, entry); };
-  if (next.was_crowded) {
-    memory.ranker.prepare_for(memory.entries, count);
-    memory.ranker.rank</*WRITES=*/true>(memory.entries, count, 0, winners, memory.scratch, write);
-    return;
-  }
-  const float least_depth = LinearBins::start_of(done.last_bin);
-  const u32 counters_per_depth = Ranker::COUNTERS * Histogram::BINS / (next.last_bin + 1 - done.last_bin);
-  const auto counter_of = [&](Entry entry) {
-    return LinearBins::bin_at(bins.depth(Ordering::bits(Codec::key(entry))) - least_depth, counters_per_depth);
-  };
-  memory.ranker.rank_by</*WRITES=*/true>(counter_of, memory.entries, count, 0, winners, memory.scratch, write);
+  const Unsorted list = {next.size - done.size, min_of(next.size, k) - done.size, done.size};
+  if (next.was_crowded) sort_and_write(list, output);
+  else sort_by_depth_and_write(list, bins, done.last_bin, next.last_bin, output);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, PLAN_MIN_BLOCKS_PER_SM)

@@ -7,7 +7,7 @@
 //   up to max_alone                 Block 0 holds the row, and the other blocks of its cluster end at once.
 //   what the cluster can hold       All its blocks hold the row together.
 //   longer                          They stream through it, as in long_rows.cu.
-#include "binned_select.cuh"
+#include "binned_sort.cuh"
 #include "filter_long_row.cuh"
 #include "tiers_schedule.cuh"
 
@@ -41,32 +41,13 @@ TOPKLAB_DEVICE void prefetch_head(const Tensors& tensors, const Layout& layout, 
   prefetch_share(row + start, layout.n - start, cluster.block, bytes);
 }
 
-// Write the first `count` entries of the block's list in their order. The caller needs a barrier before it.
-TOPKLAB_DEVICE void sort_and_write(u32 count, const Output& output) {
+// Sort `count` winners that lie in the bins up to the cut. The barrier also completes the block's list.
+TOPKLAB_DEVICE void sort_up_to_cut_and_write(u32 count, FirstCut cut, const Output& output) {
 #if PLAN_SORTS
-  BinnedMemory& memory = binned_memory();
   TOPKLAB_PHASE("rank");
-  memory.ranker.prepare_for(memory.entries, count);
-  memory.ranker.rank</*WRITES=*/true>(memory.entries, count, 0, count, memory.scratch,
-                                      [&](u32 rank, Entry entry) { output.write(rank, entry); });
-#endif
-}
-
-// The same, for winners that are a large share of the row. Those reach down to about zero on most data, and the
-// ranker's own slices would be as poor as bins of a float's leading bits. So it gets the histogram's bins up to the
-// cut, divided more finely. That also saves it the search for the range.
-TOPKLAB_DEVICE void sort_by_depth_and_write(u32 k, FirstCut cut, const Output& output) {
-#if PLAN_SORTS
-  BinnedMemory& memory = binned_memory();
-  TOPKLAB_PHASE("rank");
-  const u32 counters_per_depth = Ranker::COUNTERS * Histogram::BINS / (cut.bin + 1);
-  const auto counter_of = [&](Entry entry) {
-    return LinearBins::bin_at(cut.bins.depth(Ordering::bits(Codec::key(entry))), counters_per_depth);
-  };
-  memory.ranker.clear_counters();
+  binned_memory().ranker.clear_counters();
   __syncthreads();
-  memory.ranker.rank_by</*WRITES=*/true>(counter_of, memory.entries, k, 0, k, memory.scratch,
-                                         [&](u32 rank, Entry entry) { output.write(rank, entry); });
+  sort_by_depth_and_write(Unsorted::all_of(count), cut.bins, /*first_bin=*/0, cut.bin, output);
 #endif
 }
 
@@ -94,7 +75,7 @@ TOPKLAB_DEVICE void take_whole_row(const RowSegment& row, u32 k, const Output& o
 #pragma unroll 1
   for (u32 slot = row.length + threadIdx.x; slot < k; slot += THREADS) output.write(slot, 0);
   // Every warp takes the same sample, and so finds the same bins. All elements win, so the cut is the very last bin.
-  if (sorts) sort_by_depth_and_write(row.length, {sample.bins(row.length, row.length), Histogram::BINS}, output);
+  if (sorts) sort_up_to_cut_and_write(row.length, {sample.bins(row.length, row.length), Histogram::BINS}, output);
 }
 
 TOPKLAB_DEVICE void take_held_row(Cluster cluster, const RowSegment& row, u32 k, const Output& output,
@@ -107,8 +88,12 @@ TOPKLAB_DEVICE void take_held_row(Cluster cluster, const RowSegment& row, u32 k,
   });
   if (SORTS && cluster.block == 0) {
     __syncthreads();
-    if (!cut.was_crowded && row.length <= ELEMENTS_PER_WINNER_FOR_DEPTH * k) sort_by_depth_and_write(k, cut, output);
-    else sort_and_write(k, output);
+    if (!cut.was_crowded && row.length <= ELEMENTS_PER_WINNER_FOR_DEPTH * k) {
+      sort_up_to_cut_and_write(k, cut, output);
+    } else {
+      TOPKLAB_PHASE("rank");
+      sort_and_write(Unsorted::all_of(k), output);
+    }
   }
   if (TRACED && cluster.block == 0 && threadIdx.x == 0) *trace = record_of(row, cut);
   if (cluster.blocks > 1) cluster_wait();
