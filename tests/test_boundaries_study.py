@@ -46,7 +46,7 @@ def test_every_family_is_a_default_and_a_rival_and_the_autotuner_tries_each_riva
         defaults.add(default)
         rivals.update(others)
         assert set(plans) <= set(candidates_of(SIEVE, case.problem, H100))
-    families = {"ShortRows", "held LongRows", "streamed LongRows", "BinnedRows", "Columns", "LargeK"}
+    families = {"ShortRows", "held LongRows", "streamed LongRows", "BinnedRows", "Columns", "Transposed", "LargeK"}
     assert defaults == families and rivals == families
 
 

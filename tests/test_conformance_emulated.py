@@ -32,6 +32,7 @@ SIEVE_PROBLEMS = (
     (2, 40000, 30000, -1, torch.float32, False),
     (3, 20000, 9000, 0, torch.float32, False),
     (2, 5000, 2500, -1, torch.float32, True),
+    (17, 2000, 1100, 0, torch.float32, True),
 )
 RAGGED_PROBLEM = problem_of(200, 2**20, 8, lengths_dtype=torch.int32)  # test_sieve_kernels.py runs its tiers
 

@@ -14,7 +14,8 @@ from tests.oracle import expected_indices, filler_of
 from tests.windows_reference import expected_in_windows, translated
 from topklab.core.keys import DTYPES, bits_of, dtype_name, ordered_keys
 from topklab.core.problem import describe
-from topklab.kernels.sieve.plan_types import Columns
+from topklab.kernels.sieve.plan_types import Columns, Transposed
+from topklab.kernels.sieve.transposed_problem import contiguous_copy
 from topklab.kernels.sieve.variants import SIEVE
 from topklab.runtime.devices import device_of
 
@@ -45,6 +46,11 @@ def random_view(rng, pool):
     return pool.as_strided(shape, strides, rng.randrange(POOL - extent) & -rng.choice((1, 16))), dim
 
 
+def plan_for_large_inputs(problem, device):
+    """The planner keeps these two families to strided inputs that are larger than those of this test."""
+    return Columns(8) if problem.k <= 32 else Transposed(SIEVE.plan(contiguous_copy(problem), device))
+
+
 def random_cases(rng, pools, largest):
     """Without end. Once MOST_KERNELS are compiled, a draw that needs yet another is passed over."""
     kernels, device = set(), device_of(pools["normal"].device)
@@ -53,8 +59,7 @@ def random_cases(rng, pools, largest):
         x, dim = random_view(rng, pools[kind])
         k, in_order = log_uniform(rng, x.shape[dim]), rng.random() < 0.5
         problem = describe(x, k, dim, largest, in_order)
-        # Dispatch keeps the kernel for columns to inputs larger than these.
-        plan = Columns(8) if problem.strides.axis != 1 and k <= 32 and rng.random() < 0.3 else None
+        plan = plan_for_large_inputs(problem, device) if problem.strides.axis != 1 and rng.random() < 0.3 else None
         needed = set(SIEVE.sources(problem, plan or SIEVE.plan(problem, device), False))
         if len(kernels) < MOST_KERNELS or needed <= kernels:
             kernels |= needed

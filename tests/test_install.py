@@ -40,9 +40,10 @@ TOPK_PROBLEMS = (
     problem_of(16384, 4096, 8, dim=0, dtype=torch.int32),
     problem_of(1, 2**26, 65536),
     problem_of(1, 2**24, 65536, dtype=torch.float64),
-    problem_of(40, 10**6, 500000, dim=0, dtype=torch.bfloat16),
+    problem_of(12, 10**6, 500000, dim=0, dtype=torch.bfloat16),
     problem_of(999, 9000, 5000, dtype=torch.int64, sorted=False),
     problem_of(8, 8192, 5000, dtype=torch.float64),
+    problem_of(2048, 4096, 1024, dim=0),
     problem_of(512, 2**20, 64, lengths_dtype=torch.int32),
 )
 EXTREMES = (

@@ -5,6 +5,7 @@ import torch
 
 import topklab
 from topklab.core.keys import bits_of, ordered_keys
+from topklab.kernels.sieve.plan_types import ShortRows, Transposed
 
 pytestmark = pytest.mark.gpu
 
@@ -38,11 +39,14 @@ def assert_stable_top(result, x, k, dim=-1, sorted=True):
         ((2**20 + 1, 40), 100, 0, torch.float32),
         ((2**23, 3), 5000, 0, torch.float32),
         ((5000, 3000), 400, 0, torch.int64),
+        ((4099, 3001), 1500, 0, torch.float32),
+        ((7, 9001, 333), 5000, 1, torch.bfloat16),
         ((3, 2**18 - 5), 100, 1, torch.float32),
         ((9001, 2133), 1732, 1, torch.int8),
         ((2, 2**24 + 1), 2**23, 1, torch.bfloat16),
         ((1, 2**26 + 3), 2**20, 1, torch.float32),
         ((2**19 + 1, 35), 300000, 0, torch.float16),
+        ((2**19 + 1, 13), 300000, 0, torch.float16),
     ],
     ids=str,
 )
@@ -81,6 +85,14 @@ def test_more_winners_than_32_signed_bits_count():
     values, indices = topklab.topk(x, k)
     assert indices[:10].tolist() == [len(x) - 2, 7, 0, 1, 2, 3, 4, 5, 6, 8] and values[:3].tolist() == [9, 1, 0]
     assert indices[-1] == k - 2 and (indices[9 :: 2**10].diff() == 2**10).all()
+
+
+@pytest.mark.huge
+def test_a_transposed_copy_whose_offsets_pass_32_bits():
+    x = torch.zeros(1024, 2**22 + 8, dtype=torch.uint8, device="cuda")
+    x[700, -1], x[1023, -2] = 5, 6
+    values, indices = topklab.topk(x, 2, 0, plan=Transposed(ShortRows(32, 32, 1)))
+    assert indices[:, -3:].tolist() == [[0, 1023, 700], [1, 0, 0]] and values[0, -3:].tolist() == [0, 6, 5]
 
 
 @pytest.mark.huge

@@ -21,6 +21,7 @@ from topklab.kernels.sieve.plan_types import (
     Sieve,
     SplitRows,
     Tiers,
+    Transposed,
 )
 from topklab.kernels.sieve.records import Split, Survivors
 from topklab.kernels.sieve.sizes import held_items_per_thread
@@ -65,6 +66,9 @@ CASES = {  # name: plan, n, k, dtype, largest, dim
     "columns_parts": (Columns(4, 7, MERGE), 1500, 31, F32, True, 0),
     "columns_few_rows": (Columns(4, rows=4), 5003, 300, BF16, False, 0),
     "columns_wide_entries": (Columns(4, rows=8), 1500, 150, F64, True, 0),
+    "transposed": (Transposed(BinnedRows(64, 32)), 1403, 150, F32, True, 0),
+    "transposed_parts": (Transposed(LongRows(Sieve(64, 256, 5, 20), 3, MERGE)), 3001, 40, F64, False, 0),
+    "transposed_bytes": (Transposed(BinnedRows(64, 8)), 500, 77, U8, False, 0),
     "large_k": (LargeK(3, 2, 4500, 17, 100, Buckets(64, 3, 170, 10, 256, 4)), 20001, 1000, F32, True, 1),
     "large_k_presampled": (LargeK(3, 2, 9000, 17, 250, PRESAMPLED), 20001, 2400, F32, True, 1),
     "large_k_bound_too_high": (LargeK(3, 2, 8000, 7, 5, Buckets(64, 2, 16, 50)), 9001, 2100, F32, True, 1),
@@ -99,7 +103,7 @@ def case_on(where, name):
 
 
 def takes_ragged_rows(name):
-    return not name.startswith("rounds")
+    return not name.startswith(("rounds", "transposed"))
 
 
 @pytest.mark.sanitize

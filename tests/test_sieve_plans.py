@@ -16,7 +16,7 @@ from topklab.core.keys import DTYPES
 from topklab.dispatch import tunings
 from topklab.dispatch.choice import choose
 from topklab.kernels.sieve.launch import program
-from topklab.kernels.sieve.plan_types import BinnedRows, Columns, LargeK, LongRows, ShortRows, Sieve
+from topklab.kernels.sieve.plan_types import BinnedRows, Columns, LargeK, LongRows, ShortRows, Sieve, Transposed
 from topklab.kernels.sieve.records import BlockBounds, Bound, Ranking, Survivors
 from topklab.kernels.sieve.variants import SIEVE
 from topklab.lab.studies.shapes.hard_rows import smooth_rows
@@ -73,6 +73,11 @@ def test_every_problem_has_a_plan_that_the_gpu_can_run_within_the_scratch_limit(
         (problem_of(1, 2**32 + 5, 8, dtype=torch.float16), LongRows),
         (problem_of(16384, 4096, 8, dim=0), Columns),
         (problem_of(2048, 4096, 513, dim=0), Columns),
+        (problem_of(2048, 4096, 1025, dim=0), Transposed),
+        (problem_of(2048, 4096, 1025, dim=0, lengths_dtype=torch.int32), Columns),
+        (problem_of(512, 65536, 2048, dim=0), Columns),  # A copy would take more scratch memory than is allowed.
+        (problem_of(512, 65536, 4096, dim=0), Transposed),
+        (problem_of(4096, 16384, 1000), BinnedRows),
         (problem_of(1, 2**26, 65536), LargeK),
     ],
 )
@@ -152,7 +157,7 @@ def test_no_period_hides_from_the_sample(period):
 
 def test_the_large_k_kernels_compile():
     problems = (
-        problem_of(40, 10**6, 500000, dim=0, dtype=torch.bfloat16),
+        problem_of(12, 10**6, 500000, dim=0, dtype=torch.bfloat16),
         problem_of(999, 19000, 15000, dtype=torch.int64, sorted=False),
         problem_of(1, 2**26, 65536, dtype=torch.float64),
     )

@@ -73,13 +73,18 @@ CALLS = {
         Call(16384, 4096, 8, float32, "strided"),
         Call(1024, 65536, 32, bfloat16, "strided smallest ragged traced"),
         Call(16384, 4096, 8, int64, "strided"),
+        # Transposed
+        Call(2048, 4096, 1024, float32, "strided"),
+        Call(2048, 4096, 2048, bfloat16, "strided unsorted"),
+        # Tiers
+        Call(512, 2**20, 64, float32, "ragged"),
         # LargeK
         Call(1, 2**26, 65536),
         Call(1, 2**22, 2**21, float32, "unsorted"),
         Call(4, 2**22, 20000, bfloat16, "smallest ragged traced"),
         Call(1, 2**24, 30000, float64),
         Call(2, 2**22, 2**21, int64, "smallest"),
-        Call(40, 10**6, 500000, float16, "strided"),
+        Call(12, 10**6, 500000, float16, "strided"),
         Call(999, 9000, 5000, float32, "unsorted"),
         Call(999, 9000, 5000, int64, "unsorted traced"),
         Call(1, 2**22, 2**21, uint8),
@@ -118,6 +123,22 @@ def _sources_of(variant: Variant, call: Call) -> Iterator[Source]:
     yield from variant.sources(problem, variant.plan(problem, H100), "traced" in call.options)
 
 
+def _operators() -> Iterator[tuple[str, list[Source]]]:
+    """With a tensor for each keyword, `sample` and `topk_indices` compile all of their code."""
+    for rows, dtype in ((8, float32), (1024, bfloat16)):
+        x = torch.empty(rows, 151936, dtype=dtype, device="meta")
+        shares, counts = torch.empty(rows, device="meta"), torch.empty(rows, dtype=int32, device="meta")
+        calls: dict[Any, dict[str, Any]] = {
+            topklab.sample: {"top_k": counts, "top_p": shares, "min_p": shares, "seed": 0},
+            topklab.logprobs: {"k": 20},
+            topklab.topk_indices: {"k": 512, "starts": counts, "lengths": counts, "page_table": counts[:, None]},
+        }
+        for function, keywords in calls.items():
+            request, inputs, _ = function.parse(x, **keywords)
+            program = function.operator.plan(request, inputs, H100).program
+            yield f"{function.__name__} of {rows} rows", list(program.sources)
+
+
 def _cases() -> Iterator[tuple[str, list[Source]]]:
     for name, calls in CALLS.items():
         for call in calls:
@@ -129,6 +150,7 @@ def _cases() -> Iterator[tuple[str, list[Source]]]:
         assert isinstance(plan, TeamPlan), plan
         yield f"route {router.experts} k={router.k} {router.dtype}", [route_source(router, plan, bias_dtype)]
     yield "route counts", [COUNT_SOURCE]
+    yield from _operators()
     example = Path(topklab.__file__).parents[1] / "examples" / "biased_topk.cu"
     yield "topk.cuh", [CudaSource.of(example, "by_block", BLOCK_THREADS=128)]  # its cubin also holds by_warp
 

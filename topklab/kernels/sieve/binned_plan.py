@@ -34,7 +34,7 @@ def beats_short_rows(problem: Problem, device: Device) -> bool:
     if problem.rows <= device.sms:
         return problem.k >= FewRows.LEAST_K_OVER_SHORT_ROWS[problem.sorted]
     has_large_share = problem.n <= ManyRows.MAX_ELEMENTS_PER_WINNER[problem.sorted] * problem.k
-    return has_large_share and problem.k >= ManyRows.LEAST_K_OVER_SHORT_ROWS
+    return has_large_share and problem.k >= ManyRows.LEAST_K_OVER_SHORT_ROWS[problem.sorted]
 
 
 def in_place_of_large_k(problem: Problem, device: Device) -> BinnedRows | None:
@@ -67,6 +67,8 @@ def _least_k_among_few(problem: Problem, device: Device, plan: BinnedRows) -> in
 
 def _least_k_among_many(problem: Problem, device: Device) -> int:
     least_k = ManyRows.LEAST_K_AT_1024[problem.dtype.itemsize][problem.sorted] * problem.n**2 >> 20
+    if problem.dtype.itemsize >= 4 and problem.n <= ManyRows.MAX_THREADS * max_items_per_thread(problem):
+        least_k = min(least_k, ManyRows.LEAST_K_IN_ONE_BLOCK)
     is_small = problem.rows > device.sms and problem.rows * problem.n <= device.sms * FewRows.MAX_PER_BLOCK
     is_short_and_wide = problem.n <= FewRows.SHORT_LENGTH and problem.dtype.itemsize == 8
     return min(least_k, FewRows.LEAST_K_IF_BOUND_IS_SLOW) if is_small or is_short_and_wide else least_k

@@ -36,6 +36,7 @@ TOPKLAB_DEVICE void sort_by_depth_and_write(Unsorted list, LinearBins bins, u32 
     return LinearBins::bin_at(bins.depth(Ordering::bits(Codec::key(entry))) - least_depth, counters_per_depth);
   };
   const auto write = [&](u32 rank, Entry entry) { output.write(list.first_rank + rank, entry); };
-  memory.ranker.rank_by</*WRITES=*/true>(counter_of, memory.entries, list.count, 0, list.winners, memory.scratch, write);
+  memory.ranker.rank_by</*WRITES=*/true>(counter_of, memory.entries, list.count, 0, list.winners, memory.scratch,
+                                         write);
 #endif
 }

@@ -17,7 +17,8 @@ from topklab.kernels.sieve.sizes import (
     shared_bytes,
 )
 
-_BLOCK_ROWS = (32, 16, 8)  # The widest comes first, because it reads the longest stretches of memory.
+_BLOCK_ROWS = (32, 16, 8, 4)  # The widest comes first, because it reads the longest stretches of memory.
+_MIN_ROWS_TO_SPREAD = 8  # Fewer rows fill only part of a sector, so a block takes those only to make its lists fit.
 
 
 def whole_rows(problem: Problem, device: Device) -> Columns | None:
@@ -59,7 +60,7 @@ def wanted_parts(problem: Problem, device: Device, whole: Columns) -> int:
 
 def spread(problem: Problem, device: Device, plan: Columns) -> Columns | None:
     """The plan with narrower blocks, if it would leave half of the SMs idle. None if most would be idle even so."""
-    while plan.rows > _BLOCK_ROWS[-1] and 2 * _blocks(problem, plan) <= device.sms:
+    while plan.rows > _MIN_ROWS_TO_SPREAD and 2 * _blocks(problem, plan) <= device.sms:
         narrower = replace(_narrow(problem, plan.team, plan.rows // 2), parts=plan.parts)
         if shared_bytes(problem, narrower) > device.shared_per_block:
             break

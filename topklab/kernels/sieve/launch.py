@@ -3,8 +3,18 @@
 from topklab.core.integers import ceil_div
 from topklab.core.problem import Problem
 from topklab.kernels.layout import trace_buffer
-from topklab.kernels.sieve import binned_launch, large_k_launch, short_launch, tiers_launch
-from topklab.kernels.sieve.plan_types import BinnedRows, Columns, LargeK, LongRows, Plan, ShortRows, Sieve, Tiers
+from topklab.kernels.sieve import binned_launch, large_k_launch, short_launch, tiers_launch, transposed_launch
+from topklab.kernels.sieve.plan_types import (
+    BinnedRows,
+    Columns,
+    LargeK,
+    LongRows,
+    Plan,
+    ShortRows,
+    Sieve,
+    Tiers,
+    Transposed,
+)
 from topklab.kernels.sieve.sizes import (
     column_buckets,
     column_capacity,
@@ -14,11 +24,14 @@ from topklab.kernels.sieve.sizes import (
     shared_bytes,
 )
 from topklab.kernels.sieve.stages import source, stage
+from topklab.kernels.sieve.transposed_problem import contiguous_copy
 from topklab.runtime.parameters import Address, pointer, u32
 from topklab.runtime.program import Kernel, Program, lay_out_scratch
 
 
 def program(problem: Problem, plan: Plan, traced: bool) -> Program:
+    if isinstance(plan, Transposed):
+        return transposed_launch.around(problem, program(contiguous_copy(problem), plan.on_copy, traced))
     if isinstance(plan, ShortRows):
         return Program([short_launch.kernel(problem, plan, traced)])
     if isinstance(plan, BinnedRows):

@@ -1,4 +1,4 @@
-"""The sieve's planner: which of its six families of kernel takes a problem, and with what sizes. It needs no GPU.
+"""The sieve's planner: which of its seven families of kernel takes a problem, and with what sizes. It needs no GPU.
 
 The rules are here, and their numbers, each with its reason, in policy.py. A function that returns None has found that
 its family cannot take the problem, or would be slow at it.
@@ -11,9 +11,18 @@ from collections.abc import Iterator
 from topklab.core.device import PORTABLE_CLUSTER_BLOCKS, Device
 from topklab.core.integers import ceil_div, clamp, next_power_of_two
 from topklab.core.problem import Problem
-from topklab.kernels.sieve import binned_plan, columns_plan, large_k_plan, policy, ragged_plan, rounds_plan, short_plan
+from topklab.kernels.sieve import (
+    binned_plan,
+    columns_plan,
+    large_k_plan,
+    policy,
+    ragged_plan,
+    rounds_plan,
+    short_plan,
+    transposed_plan,
+)
 from topklab.kernels.sieve.block_plan import sieve_for_each_row, sieve_near_size, sieve_of_size
-from topklab.kernels.sieve.plan_types import BinnedRows, Columns, LargeK, LongRows, Plan, ShortRows, Sieve
+from topklab.kernels.sieve.plan_types import BinnedRows, Columns, LargeK, LongRows, Plan, ShortRows, Sieve, Transposed
 from topklab.kernels.sieve.sizes import (
     MAX_PART_LENGTH,
     RESIDENT_THREADS,
@@ -24,11 +33,12 @@ from topklab.kernels.sieve.sizes import (
     max_items_per_thread,
     part_length,
 )
+from topklab.kernels.sieve.transposed_problem import contiguous_copy
 
 
 def plan(problem: Problem, device: Device) -> Plan:
     """The first family that takes the problem. LargeK takes any."""
-    chosen: Plan | None = _columns(problem, device) or _short_rows(problem, device)
+    chosen: Plan | None = _across_rows(problem, device) or _short_rows(problem, device)
     chosen = chosen or ragged_plan.plan(problem, device) or rounds_plan.plan(problem, device)
     return chosen or binned_plan.plan(problem, device) or _by_a_bound(problem, device)
 
@@ -47,6 +57,7 @@ def of_each_family(problem: Problem, device: Device) -> Iterator[Plan]:
     plans: list[Plan | None] = [
         short_plan.plan(problem, device),
         _columns(problem, device),
+        _transposed(problem, device),
         _held_rows(problem, device),
         _long_rows(problem, device),
         large_k_plan.plan(problem, device),
@@ -85,6 +96,13 @@ def whole_row_sieve(problem: Problem, device: Device) -> Sieve | None:
     return sieve_for_each_row(problem, device, problem.n, problem.n * problem.dtype.itemsize)
 
 
+def _across_rows(problem: Problem, device: Device) -> Columns | Transposed | None:
+    """The two families that read neighbouring rows together."""
+    columns = _columns(problem, device)
+    transposed = _transposed(problem, device) if transposed_plan.is_quicker(problem, columns) else None
+    return transposed or columns
+
+
 def _columns(problem: Problem, device: Device) -> Columns | None:
     whole = columns_plan.whole_rows(problem, device)
     if whole is None:
@@ -93,6 +111,15 @@ def _columns(problem: Problem, device: Device) -> Columns | None:
     chosen = columns_plan.spread(problem, device, dataclasses.replace(whole, parts=parts))
     merge = _merge(problem, device, parts)
     return dataclasses.replace(chosen, merge=merge) if chosen and (merge or parts == 1) else None
+
+
+def _transposed(problem: Problem, device: Device) -> Transposed | None:
+    if not transposed_plan.has_neighbours(problem):
+        return None
+    on_copy = plan(contiguous_copy(problem), device)
+    assert isinstance(on_copy, ShortRows | LongRows | BinnedRows | LargeK), "the copy's rows are contiguous and full"
+    chosen = Transposed(on_copy)
+    return chosen if transposed_plan.is_affordable(problem, chosen) else None
 
 
 def _short_rows(problem: Problem, device: Device) -> ShortRows | None:

@@ -137,4 +137,11 @@ class Tiers:
     listed_blocks: int = 0  # With `short`, so many blocks of `usual` take the longer rows in turn.
 
 
-Plan = ShortRows | LongRows | Columns | LargeK | BinnedRows | Tiers
+@dataclass(frozen=True)
+class Transposed:
+    """Strided rows of full length are copied to scratch memory, where they are contiguous."""
+
+    on_copy: ShortRows | LongRows | BinnedRows | LargeK  # It selects from the copy.
+
+
+Plan = ShortRows | LongRows | Columns | LargeK | BinnedRows | Tiers | Transposed

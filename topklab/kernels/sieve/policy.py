@@ -17,6 +17,7 @@ class Scratch:
     INPUT_DIVISOR = 25  # 4% of the input
     CANDIDATE_BYTES = MIB  # on top of that, for the candidates of LongRows and Columns
     OUTPUT_MULTIPLE = 7  # on top of that, for LargeK's two buffers
+    OUTPUT_MULTIPLE_WITH_COPY = 8  # in its place, for all the buffers of a Transposed plan
     RESERVED_ENTRIES = 1300  # for each row of LargeK, kept back for its state and its table of counts
 
 

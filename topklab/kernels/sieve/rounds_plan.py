@@ -55,7 +55,8 @@ def _copies(problem: Problem, device: Device) -> int:
 
 def _of_size(problem: Problem, device: Device, threads: int, copies: int) -> BinnedRows | None:
     """The plan with the fewest rounds for such blocks. None if one round is enough, or if they cannot hold the row."""
-    each = max_items_per_thread(problem)  # A thread skips the items past the row's end, so one kernel serves all.
+    # A thread skips the items past the row's end, so two kernels serve all lengths.
+    each = Rounds.FEW_ITEMS if problem.n <= threads * Rounds.FEW_ITEMS else max_items_per_thread(problem)
     if not problem.sorted or problem.ragged or problem.strides.axis != 1 or problem.n > threads * each:
         return None
     largest_share = max_capacity(problem, threads) - max_in_cut(threads)

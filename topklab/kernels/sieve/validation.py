@@ -17,6 +17,7 @@ from topklab.kernels.sieve.plan_types import (
     Sieve,
     SplitRows,
     Tiers,
+    Transposed,
 )
 from topklab.kernels.sieve.sampling import MAX_SAMPLE_STEP
 from topklab.kernels.sieve.sizes import (
@@ -33,6 +34,8 @@ from topklab.kernels.sieve.sizes import (
     shared_bytes,
     sorted_at_once,
 )
+from topklab.kernels.sieve.transposed_launch import tiles
+from topklab.kernels.sieve.transposed_problem import contiguous_copy
 from topklab.kernels.variant import Refusal
 
 # A rule is whether it holds, and what to say if it does not. Rules are evaluated one at a time, so each may assume that
@@ -70,6 +73,8 @@ def _rules(problem: Problem, plan: Any, device: Device) -> _Rules:
             yield from _binned_rows(problem, plan, device, problem.n)
         case Tiers():
             yield from _tiers(problem, plan, device)
+        case Transposed():
+            yield from _transposed(problem, plan, device)
         case _:
             yield False, f"{type(plan).__name__} is not a plan of the sieve"
 
@@ -146,6 +151,16 @@ def _tiers(problem: Problem, plan: Tiers, device: Device) -> _Rules:
         for sieve in (split.sieve, split.merge):
             yield sieve.cluster == 1, "split rows cannot have clusters"
             yield from _sieve(problem, sieve, device, MAX_PART_LENGTH)
+
+
+def _transposed(problem: Problem, plan: Transposed, device: Device) -> _Rules:
+    yield problem.strides.axis != 1, "the rows are contiguous already"
+    yield not problem.ragged, "only rows of full length can be transposed"
+    yield problem.n <= MAX_PART_LENGTH, "the axis must be at most 2^30 long"
+    yield tiles(problem.rows, problem.n) < _GRID_LIMIT, "there must be under 2^31 blocks"
+    is_for_contiguous_rows = isinstance(plan.on_copy, ShortRows | LongRows | BinnedRows | LargeK)
+    yield is_for_contiguous_rows, "on_copy must be a ShortRows, a LongRows, a BinnedRows or a LargeK"
+    yield from _rules(contiguous_copy(problem), plan.on_copy, device)
 
 
 def _cluster(threads: int, cluster: int, device: Device) -> _Rules:

@@ -34,6 +34,7 @@ CLASSES: dict[str, type] = {
     "sieve.BinnedRows": sieve_plans.BinnedRows,
     "sieve.SplitRows": sieve_plans.SplitRows,
     "sieve.Tiers": sieve_plans.Tiers,
+    "sieve.Transposed": sieve_plans.Transposed,
     "sieve.Bound": sieve.Bound,
     "sieve.BlockBounds": sieve.BlockBounds,
     "sieve.Survivors": sieve.Survivors,
