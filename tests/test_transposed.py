@@ -10,10 +10,11 @@ from tests.boundaries import problem_of
 from tests.emulator import emulated
 from tests.inputs import make
 from tests.oracle import check
+from topklab.calls.pieces import problem_and_pieces
 from topklab.core.device import H100
 from topklab.core.problem import describe
 from topklab.dispatch import tunings
-from topklab.dispatch.choice import choose
+from topklab.dispatch.choice import candidates_of, choose
 from topklab.kernels.sieve.plan_types import BinnedRows, Columns, LargeK, ShortRows, Transposed
 from topklab.kernels.sieve.variants import SIEVE
 
@@ -77,6 +78,19 @@ def test_indices_alone_of_a_transposed_view():
 )
 def test_a_plan_that_cannot_run_is_refused(problem, plan, message):
     assert message in SIEVE.validate(problem, plan, H100).reason
+
+
+@pytest.mark.parametrize("k", range(2600, 3800, 100))
+def test_a_reordered_view_has_room_to_stage_its_outputs(k):
+    x = torch.empty(2, 4, 65536, 128, device="meta").permute(1, 0, 3, 2)
+    problem, pieces = problem_and_pieces(x, k, 3)
+    scratch_bytes = SIEVE.program(problem, SIEVE.plan(problem, H100), False).scratch_bytes
+    assert pieces and scratch_bytes + problem.output_bytes < 0.05 * x.nbytes + 8 * problem.output_bytes + 2**21
+
+
+def test_the_autotuner_varies_the_plan_inside_and_its_rival():
+    families = [type(plan) for plan in candidates_of(SIEVE, problem_of(2048, 4096, 1024, dim=0), H100)]
+    assert families[0] is Transposed and families.count(Transposed) > 1 and families.count(Columns) > 1
 
 
 def test_a_tuning_keeps_the_plan_inside(tmp_path, monkeypatch):

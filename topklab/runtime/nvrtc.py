@@ -37,7 +37,10 @@ class CudaSource:
         if self.frozen is None:
             return with_headers([self.path.resolve()], lambda path: path.read_text("utf-8-sig"), self._find)
         if self.path not in self.frozen.files:
-            raise FileNotFoundError(f"the fork has lost its file {self.path}")
+            raise FileNotFoundError(
+                f"the fork has lost its file {self.path}, or is older than that file. "
+                "Keep its diff(), call reset(), and make the edits again."
+            )
         return with_headers([self.path], self.frozen.files.__getitem__, self._find)
 
     def fingerprint(self, files: Files | None = None) -> str:

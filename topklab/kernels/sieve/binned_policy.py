@@ -52,8 +52,8 @@ class ManyRows:
     # So the least k at which the histogram wins grows with the square of n. These are for n = 1024, by the bytes of an
     # element. The filter tests two 16-bit keys at once, and has room for only half as many 64-bit survivors.
     LEAST_K_AT_1024 = MappingProxyType({1: (2, 4), 2: (5, 6), 4: (2, 4), 8: (1, 2)})
-    # From this k on, the filter's survivors need twice the block. A row that one block holds is then sooner counted, if
-    # its elements have 4 bytes or more.
+    # From this k on, the filter's survivors need a block of twice as many threads. The histogram is then quicker on a
+    # row that one block can hold, if its elements have 4 bytes or more.
     LEAST_K_IN_ONE_BLOCK = 910
     MAX_LENGTH = 32768  # No k that a block can rank reaches that on longer rows.
     MAX_BLOCKS_OVER_LARGE_K = 4  # Where LargeK is the only other choice, it is quicker on rows that need more blocks.
@@ -86,7 +86,7 @@ class Rounds:
     LARGE_BLOCK = 1024
     MAX_ROUNDS_OF_SMALL_BLOCK = 4
     MAX_ROUNDS_OVER_ONE_SORT = 2  # of a small block, where a large one could sort all winners at once
-    FEW_ITEMS = 16  # A kernel for only so many elements in a thread is about a tenth quicker, on rows that it can hold.
+    FEW_ITEMS = 16  # A kernel that is compiled for this many items per thread is about 10% quicker, if the row fits.
     # Longer rows are left to the other plans. The limit goes by the bytes of an element, because LargeK's radix sort
     # has few passes on narrow keys, and ties cost it nothing.
     MAX_LENGTH_OVER_LARGE_K = MappingProxyType({1: 0, 2: 16384, 4: 32768, 8: 16384})

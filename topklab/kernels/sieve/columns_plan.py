@@ -42,8 +42,11 @@ def whole_rows(problem: Problem, device: Device) -> Columns | None:
 
 
 def _is_quicker_with_strides(problem: Problem) -> bool:
-    per_winner = Column.MIN_ELEMENTS_PER_WINNER[problem.rows >= Column.MANY_ROWS]
-    if problem.rows * problem.n < max(Column.MIN_ELEMENTS, per_winner * problem.k):
+    has_many_rows = problem.rows >= Column.MANY_ROWS
+    for_winners = Column.MIN_ELEMENTS_PER_WINNER[has_many_rows] * problem.k
+    if has_many_rows:
+        for_winners = min(for_winners, Column.ENOUGH_ELEMENTS_IN_MANY_ROWS)
+    if problem.rows * problem.n < max(Column.MIN_ELEMENTS, for_winners):
         return True
     if problem.n <= Column.SHORT_ROW:
         return problem.k <= Column.MAX_K_OF_SHORT_ROWS

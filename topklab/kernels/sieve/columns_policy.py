@@ -10,6 +10,7 @@ class Column:
     MIN_ELEMENTS = 1 << 21
     MIN_ELEMENTS_PER_WINNER = (1 << 14, 1 << 13)  # The second is for many rows, which need few parts or none.
     MANY_ROWS = 512
+    ENOUGH_ELEMENTS_IN_MANY_ROWS = 1 << 23  # for any k
     MIN_FILL = 0.3  # blocks for each SM. There are fewer only if the scratch memory has no room for more parts.
     # ShortRows is the quicker on rows up to this length, until its teams grow too wide for their loads to coalesce.
     SHORT_ROW = 512
@@ -51,8 +52,8 @@ class Transpose:
 
     # Against Columns, which reads the input once but ranks each row with a single warp.
     MAX_ELEMENTS_PER_WINNER = (5, 6)
-    WIDE_BLOCK = 32  # rows. Such blocks are the quicker for any share of winners, unless they must sort.
-    # Blocks of so few rows rank few at a time. They still win where the rows are both many and long.
+    WIDE_BLOCK = 32  # A block of this many rows is quicker than the copy for any unsorted result.
+    # Blocks of so few rows rank few at a time. They beat the copy only if the rows are both many and long.
     NARROW_BLOCK = 8
     MANY_ROWS = 2048
     MAX_ELEMENTS_PER_WINNER_IF_NARROW = 12

@@ -19,7 +19,7 @@ from topklab.kernels.sieve.short_launch import short_load_width
 from topklab.kernels.sieve.short_plan import groups_per_thread
 from topklab.kernels.sieve.sizes import held_items_per_thread, part_length
 from topklab.kernels.sieve.tracing import Found, part_steps, parts_of, ranking_step
-from topklab.kernels.sieve.transposed_problem import selecting
+from topklab.kernels.sieve.transposed_problem import inner_problem_and_plan
 
 
 class _Bounds(NamedTuple):
@@ -37,7 +37,7 @@ def model(
     steps: list[Step] | None,
     starts: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    problem, plan = selecting(problem, plan)
+    problem, plan = inner_problem_and_plan(problem, plan)
     if lengths is None:
         return _select(problem, plan, rows, problem.n, 0, 0, steps)
     window_starts = [0] * len(rows) if starts is None else starts.tolist()

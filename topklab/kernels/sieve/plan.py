@@ -22,7 +22,17 @@ from topklab.kernels.sieve import (
     transposed_plan,
 )
 from topklab.kernels.sieve.block_plan import sieve_for_each_row, sieve_near_size, sieve_of_size
-from topklab.kernels.sieve.plan_types import BinnedRows, Columns, LargeK, LongRows, Plan, ShortRows, Sieve, Transposed
+from topklab.kernels.sieve.plan_types import (
+    BinnedRows,
+    Columns,
+    LargeK,
+    LongRows,
+    Plan,
+    PlanOnCopy,
+    ShortRows,
+    Sieve,
+    Transposed,
+)
 from topklab.kernels.sieve.sizes import (
     MAX_PART_LENGTH,
     RESIDENT_THREADS,
@@ -87,6 +97,12 @@ def candidates(problem: Problem, device: Device) -> Iterator[Plan]:
             yield from large_k_plan.candidates(problem, device)
         case Columns() as columns:
             yield from columns_plan.candidates(columns)
+        case Transposed():
+            on_copy = candidates(contiguous_copy(problem), device)
+            transposed = (Transposed(each) for each in on_copy if isinstance(each, PlanOnCopy))
+            yield from (each for each in transposed if transposed_plan.is_affordable(problem, each))
+            if rival := _columns(problem, device):
+                yield from columns_plan.candidates(rival)
 
 
 def whole_row_sieve(problem: Problem, device: Device) -> Sieve | None:
@@ -117,7 +133,7 @@ def _transposed(problem: Problem, device: Device) -> Transposed | None:
     if not transposed_plan.has_neighbours(problem):
         return None
     on_copy = plan(contiguous_copy(problem), device)
-    assert isinstance(on_copy, ShortRows | LongRows | BinnedRows | LargeK), "the copy's rows are contiguous and full"
+    assert isinstance(on_copy, PlanOnCopy), "the copy's rows are contiguous and full"
     chosen = Transposed(on_copy)
     return chosen if transposed_plan.is_affordable(problem, chosen) else None
 

@@ -137,11 +137,14 @@ class Tiers:
     listed_blocks: int = 0  # With `short`, so many blocks of `usual` take the longer rows in turn.
 
 
+PlanOnCopy = ShortRows | LongRows | BinnedRows | LargeK  # the families for contiguous rows of full length
+
+
 @dataclass(frozen=True)
 class Transposed:
     """Strided rows of full length are copied to scratch memory, where they are contiguous."""
 
-    on_copy: ShortRows | LongRows | BinnedRows | LargeK  # It selects from the copy.
+    on_copy: PlanOnCopy  # It selects from the copy.
 
 
 Plan = ShortRows | LongRows | Columns | LargeK | BinnedRows | Tiers | Transposed

@@ -17,7 +17,9 @@ class Scratch:
     INPUT_DIVISOR = 25  # 4% of the input
     CANDIDATE_BYTES = MIB  # on top of that, for the candidates of LongRows and Columns
     OUTPUT_MULTIPLE = 7  # on top of that, for LargeK's two buffers
-    OUTPUT_MULTIPLE_WITH_COPY = 8  # in its place, for all the buffers of a Transposed plan
+    # A Transposed plan may take this multiple in place of OUTPUT_MULTIPLE if its outputs are strided. Contiguous
+    # outputs may be those of a reordered view, which calls/pieces.py stages in scratch memory as well.
+    OUTPUT_MULTIPLE_IF_STRIDED = 8
     RESERVED_ENTRIES = 1300  # for each row of LargeK, kept back for its state and its table of counts
 
 

@@ -14,7 +14,7 @@ from topklab.kernels.sieve.launch import program
 from topklab.kernels.sieve.plan_types import BinnedRows, Columns, LargeK, LongRows, Plan, SplitRows
 from topklab.kernels.sieve.records import BlockBounds, Bound, Ranking, Split, Survivors
 from topklab.kernels.sieve.sizes import held_items_per_thread
-from topklab.kernels.sieve.transposed_problem import selecting
+from topklab.kernels.sieve.transposed_problem import inner_problem_and_plan
 
 # TraceRecord in common.cuh is three 64-bit words. Its index is negative if the bound has none.
 _RECORD_WORDS = 3
@@ -77,11 +77,11 @@ def ranking_step(problem: Problem, row: int, indices: list[int]) -> Ranking:
 
 
 def trace(problem: Problem, plan: Plan, tensors: Tensors) -> list[Step]:
-    shape = (problem.rows, parts_of(*selecting(problem, plan)), _RECORD_WORDS)
+    shape = (problem.rows, parts_of(*inner_problem_and_plan(problem, plan)), _RECORD_WORDS)
     records = torch.zeros(shape, dtype=torch.int64, device=tensors.x.device)
     program(problem, plan, True).run(*tensors, records)
     indices = by_row(tensors.indices, problem, problem.k, problem.out_strides)
-    problem, plan = selecting(problem, plan)
+    problem, plan = inner_problem_and_plan(problem, plan)
     starts = [0] * problem.rows
     plans: list[Plan | SplitRows] = [plan] * problem.rows
     if problem.ragged:

@@ -14,11 +14,12 @@ constexpr int TILE_POSITIONS = 64;
 constexpr int WARPS = THREADS / WARP_THREADS;
 constexpr int ITEMS_PER_THREAD = TILE_ROWS * TILE_POSITIONS / THREADS;
 
-// The contiguous side, which lies in scratch memory.
+// The contiguous arrays in scratch memory. transpose_rows writes the rows to `values`, and has no `indices`.
+// transpose_winners reads the winners from both.
 struct Settings {
-  Bits* values;    // the rows, or their winners
-  int* indices;    // of the winners
-  i64 row_stride;  // of both
+  Bits* values;
+  int* indices;
+  i64 row_stride;  // in elements
 };
 
 // The padding puts the elements of one position into different banks.
@@ -30,19 +31,19 @@ using SharedTile = T[TILE_ROWS][TILE_POSITIONS + 1];
 struct Tile {
   i64 first_row;
   u32 first_position;
-  u32 rows;
-  u32 positions;
+  u32 valid_rows;  // The last tile in either direction may be incomplete.
+  u32 valid_positions;
 
-  TOPKLAB_DEVICE Tile(i64 all_rows, u32 length) {
-    const u32 tiles_side_by_side = (all_rows + TILE_ROWS - 1) / TILE_ROWS;
+  TOPKLAB_DEVICE Tile(i64 rows, u32 length) {
+    const u32 tiles_side_by_side = (rows + TILE_ROWS - 1) / TILE_ROWS;
     first_row = i64(blockIdx.x % tiles_side_by_side) * TILE_ROWS;
     first_position = blockIdx.x / tiles_side_by_side * TILE_POSITIONS;
-    rows = min_of<i64>(all_rows - first_row, TILE_ROWS);
-    positions = min_of<u32>(length - first_position, TILE_POSITIONS);
+    valid_rows = min_of<i64>(rows - first_row, TILE_ROWS);
+    valid_positions = min_of<u32>(length - first_position, TILE_POSITIONS);
   }
 
   // A lane past the last row gets that row, and moves nothing.
-  TOPKLAB_DEVICE i64 row_of_lane() const { return first_row + min_of<u32>(lane_id(), rows - 1); }
+  TOPKLAB_DEVICE i64 row_of_lane() const { return first_row + min_of<u32>(lane_id(), valid_rows - 1); }
 
   // Call body(item, position in the tile) for each of the thread's elements. They all lie in row lane_id().
   template <typename Body>
@@ -50,7 +51,7 @@ struct Tile {
 #pragma unroll
     for (int item = 0; item < ITEMS_PER_THREAD; ++item) {
       const u32 position = item * WARPS + warp_id();
-      if (lane_id() < rows && position < positions) body(item, position);
+      if (lane_id() < valid_rows && position < valid_positions) body(item, position);
     }
   }
 
@@ -62,9 +63,9 @@ struct Tile {
     const i64 own_offset = (first_row + own_row) * row_stride + first_position + position;
 #pragma unroll
     for (int item = 0; item < ITEMS_PER_THREAD; ++item) {
-      const u32 rows_on = item * (THREADS / TILE_POSITIONS);
-      if (own_row + rows_on < rows && position < positions)
-        body(item, own_row + rows_on, position, own_offset + rows_on * row_stride);
+      const u32 row_offset = item * (THREADS / TILE_POSITIONS);
+      if (own_row + row_offset < valid_rows && position < valid_positions)
+        body(item, own_row + row_offset, position, own_offset + row_offset * row_stride);
     }
   }
 };

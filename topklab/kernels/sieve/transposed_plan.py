@@ -6,6 +6,7 @@ from topklab.kernels.sieve.launch import program
 from topklab.kernels.sieve.plan_types import Columns, Transposed
 from topklab.kernels.sieve.policy import Scratch
 from topklab.kernels.sieve.sizes import MAX_PART_LENGTH
+from topklab.kernels.sieve.transposed_problem import transposes_winners
 
 
 def has_neighbours(problem: Problem) -> bool:
@@ -29,5 +30,6 @@ def is_quicker(problem: Problem, columns: Columns | None) -> bool:
 
 def is_affordable(problem: Problem, plan: Transposed) -> bool:
     """The copy is as large as the input, so the limit on scratch memory allows it only beside a large output."""
-    limit = problem.input_bytes // Scratch.INPUT_DIVISOR + Scratch.OUTPUT_MULTIPLE_WITH_COPY * problem.output_bytes
-    return program(problem, plan, False).scratch_bytes <= limit + Scratch.CANDIDATE_BYTES
+    multiple = Scratch.OUTPUT_MULTIPLE_IF_STRIDED if transposes_winners(problem) else Scratch.OUTPUT_MULTIPLE
+    limit = problem.input_bytes // Scratch.INPUT_DIVISOR + multiple * problem.output_bytes
+    return program(problem, plan, False).scratch_bytes <= limit

@@ -30,6 +30,6 @@ def transposes_winners(problem: Problem) -> bool:
     return problem.out_strides.axis != 1
 
 
-def selecting(problem: Problem, plan: Plan) -> tuple[Problem, Plan]:
-    """The problem and the plan of the kernels that select, and so of the samples, the bounds and the trace."""
+def inner_problem_and_plan(problem: Problem, plan: Plan) -> tuple[Problem, Plan]:
+    """Those of the kernels that select, which decide the samples, the bounds and the trace."""
     return (contiguous_copy(problem), plan.on_copy) if isinstance(plan, Transposed) else (problem, plan)

@@ -13,6 +13,7 @@ from topklab.kernels.sieve.plan_types import (
     Columns,
     LargeK,
     LongRows,
+    PlanOnCopy,
     ShortRows,
     Sieve,
     SplitRows,
@@ -158,8 +159,7 @@ def _transposed(problem: Problem, plan: Transposed, device: Device) -> _Rules:
     yield not problem.ragged, "only rows of full length can be transposed"
     yield problem.n <= MAX_PART_LENGTH, "the axis must be at most 2^30 long"
     yield tiles(problem.rows, problem.n) < _GRID_LIMIT, "there must be under 2^31 blocks"
-    is_for_contiguous_rows = isinstance(plan.on_copy, ShortRows | LongRows | BinnedRows | LargeK)
-    yield is_for_contiguous_rows, "on_copy must be a ShortRows, a LongRows, a BinnedRows or a LargeK"
+    yield isinstance(plan.on_copy, PlanOnCopy), "on_copy must be a ShortRows, a LongRows, a BinnedRows or a LargeK"
     yield from _rules(contiguous_copy(problem), plan.on_copy, device)
 
 

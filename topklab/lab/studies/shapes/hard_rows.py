@@ -25,7 +25,7 @@ from topklab.kernels.sieve.plan_types import Columns, LargeK, LongRows, Plan
 from topklab.kernels.sieve.sampling import column_sample, held_positions, sampled_positions
 from topklab.kernels.sieve.sizes import column_capacity, held_items_per_thread, part_length
 from topklab.kernels.sieve.tracing import parts_of
-from topklab.kernels.sieve.transposed_problem import selecting
+from topklab.kernels.sieve.transposed_problem import inner_problem_and_plan
 from topklab.lab.bench.workloads import Workload
 from topklab.runtime.devices import device_of
 
@@ -69,7 +69,7 @@ def hostile_rows(problem: Problem, plan: Plan, kind: str, where: torch.device) -
     if kind not in HOSTILE:
         raise ValueError(f"kind must be one of {', '.join(HOSTILE)}, not {kind!r}")
     rows = torch.linspace(1, 2, problem.n, device=where).repeat(problem.rows, 1)
-    for part, sample in _samples(*selecting(problem, plan), rows):
+    for part, sample in _samples(*inner_problem_and_plan(problem, plan), rows):
         if kind == "spikes":
             part.scatter_(1, sample.positions[:, : sample.rank], 4)
             continue
