@@ -77,6 +77,7 @@ def test_every_problem_has_a_plan_that_the_gpu_can_run_within_the_scratch_limit(
         (problem_of(2048, 4096, 1025, dim=0, lengths_dtype=torch.int32), Columns),
         (problem_of(512, 65536, 2048, dim=0), Columns),  # A copy would take more scratch memory than is allowed.
         (problem_of(512, 65536, 4096, dim=0), Transposed),
+        (problem_of(64, 65536, 8193, dim=0), Transposed),  # Its LargeK fits only with a smaller capacity.
         (problem_of(4096, 16384, 1000), BinnedRows),
         (problem_of(1, 2**26, 65536), LargeK),
     ],

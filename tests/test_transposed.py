@@ -88,6 +88,14 @@ def test_a_reordered_view_has_room_to_stage_its_outputs(k):
     assert pieces and scratch_bytes + problem.output_bytes < 0.05 * x.nbytes + 8 * problem.output_bytes + 2**21
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("n", [20000, 32768, 65536, 80000, 100000])
+def test_more_winners_never_lose_the_copy(n, dtype):
+    plans = (SIEVE.plan(problem_of(64, n, k, 0, dtype), H100) for k in range(500, n, 250))
+    is_transposed = [isinstance(plan, Transposed) for plan in plans]
+    assert is_transposed == sorted(is_transposed) and is_transposed[-1]
+
+
 def test_the_autotuner_varies_the_plan_inside_and_its_rival():
     families = [type(plan) for plan in candidates_of(SIEVE, problem_of(2048, 4096, 1024, dim=0), H100)]
     assert families[0] is Transposed and families.count(Transposed) > 1 and families.count(Columns) > 1

@@ -45,7 +45,7 @@ class Transpose:
 
     MIN_NEIGHBOURS = 16  # rows that lie side by side; with fewer, most lanes of the copy are idle
     # Against reading with strides. Up to this k, ShortRows takes enough rows in a warp for its loads to coalesce.
-    MAX_K_WITH_STRIDES = 64
+    MAX_K_WITH_STRIDES = Column.MAX_K_OF_SHORT_ROWS
     # On a smaller input the two extra launches cost more than the strides, unless the winners are many.
     MIN_ELEMENTS = 1 << 19
     MAX_K_OF_SMALL_INPUT = 1024
@@ -57,3 +57,8 @@ class Transpose:
     NARROW_BLOCK = 8
     MANY_ROWS = 2048
     MAX_ELEMENTS_PER_WINNER_IF_NARROW = 12
+
+    # A LargeK that makes room for the copy keeps at least this share of its capacity, or its guess would often fail.
+    MIN_SHARE_OF_CAPACITY = 0.75
+    # LongRows gives way to LargeK once k is more than about this share of the survivors that a block can rank.
+    WINNERS_PER_SURVIVOR = 0.625

@@ -98,9 +98,11 @@ def candidates(problem: Problem, device: Device) -> Iterator[Plan]:
         case Columns() as columns:
             yield from columns_plan.candidates(columns)
         case Transposed():
-            on_copy = candidates(contiguous_copy(problem), device)
-            transposed = (Transposed(each) for each in on_copy if isinstance(each, PlanOnCopy))
-            yield from (each for each in transposed if transposed_plan.is_affordable(problem, each))
+            for on_copy in candidates(contiguous_copy(problem), device):
+                if isinstance(on_copy, PlanOnCopy) and (
+                    other := transposed_plan.within_scratch_limit(problem, on_copy)
+                ):
+                    yield other
             if rival := _columns(problem, device):
                 yield from columns_plan.candidates(rival)
 
@@ -116,7 +118,10 @@ def _across_rows(problem: Problem, device: Device) -> Columns | Transposed | Non
     """The two families that read neighbouring rows together."""
     columns = _columns(problem, device)
     transposed = _transposed(problem, device) if transposed_plan.is_quicker(problem, columns) else None
-    return transposed or columns
+    # If the copy had no room at a larger k, one more winner would double the time there.
+    if transposed and all(_transposed(larger, device) for larger in transposed_plan.with_more_winners(problem)):
+        return transposed
+    return columns
 
 
 def _columns(problem: Problem, device: Device) -> Columns | None:
@@ -134,8 +139,7 @@ def _transposed(problem: Problem, device: Device) -> Transposed | None:
         return None
     on_copy = plan(contiguous_copy(problem), device)
     assert isinstance(on_copy, PlanOnCopy), "the copy's rows are contiguous and full"
-    chosen = Transposed(on_copy)
-    return chosen if transposed_plan.is_affordable(problem, chosen) else None
+    return transposed_plan.within_scratch_limit(problem, on_copy)
 
 
 def _short_rows(problem: Problem, device: Device) -> ShortRows | None:
