@@ -1,12 +1,9 @@
 """Each sieve kernel under plans that force its rare paths: in the emulator, and on a GPU."""
 
-import contextlib
-
 import pytest
 import torch
 
 import topklab
-from tests.emulator import emulated
 from tests.inputs import KINDS, make
 from tests.oracle import assert_topk, check
 from topklab.core.problem import describe
@@ -86,12 +83,6 @@ CASES = {  # name: plan, n, k, dtype, largest, dim
 }
 
 
-@pytest.fixture(params=["emulated", pytest.param("gpu", marks=[pytest.mark.gpu])])
-def where(request):
-    with emulated() if request.param == "emulated" else contextlib.nullcontext():
-        yield "cpu" if request.param == "emulated" else "cuda"
-
-
 def case_on(where, name):
     plan, n, k, dtype, largest, dim = CASES[name]
     if "cluster" in name and not device_of(torch.device(where)).has_clusters:
@@ -108,8 +99,8 @@ def takes_ragged_rows(name):
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("name", CASES)
-def test_forced_plans(where, name):
-    plan, x, k, dim, largest, lengths = case_on(where, name)
+def test_forced_plans(real_kernels, name):
+    plan, x, k, dim, largest, lengths = case_on(real_kernels, name)
     check("sieve", x, k, dim, largest, plan=plan)
     if takes_ragged_rows(name):
         check("sieve", x, k, dim, largest, sorted=False, plan=plan, lengths=lengths, index_dtype=torch.int32)
@@ -121,25 +112,29 @@ EMULATED_WITH_OPTIONS = ("short", "held_cluster", "long_overflow", "columns", "l
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("name", CASES)
-def test_forced_plans_with_starts_by_magnitude(request, where, name):
-    if where == "cpu" and name not in EMULATED_WITH_OPTIONS and not request.config.getoption("--emulate"):
+def test_forced_plans_with_starts_by_magnitude(request, real_kernels, name):
+    if real_kernels == "cpu" and name not in EMULATED_WITH_OPTIONS and not request.config.getoption("--emulate"):
         pytest.skip("the emulator takes this plan only with --emulate")
-    plan, x, k, dim, largest, lengths = case_on(where, name)
+    plan, x, k, dim, largest, lengths = case_on(real_kernels, name)
     n = x.shape[dim]
-    starts = torch.tensor([3, n - k - 1, -5, 7, n - 2, 1, n + 9, 0, n // 2, 13], device=where)[: len(lengths)]
+    starts = torch.tensor([3, n - k - 1, -5, 7, n - 2, 1, n + 9, 0, n // 2, 13], device=real_kernels)[: len(lengths)]
     windows = {"lengths": lengths.int(), "starts": starts} if takes_ragged_rows(name) else {}
     check("sieve", x, k, dim, largest, plan=plan, magnitude=True, **windows)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if not name.endswith(("row", "digit", "no_bound", "strided"))])
-def test_kernel_trace_equals_the_models(where, name):
-    plan, x, k, dim, largest, lengths = case_on(where, name)
+def test_kernel_trace_equals_the_models(real_kernels, name):
+    plan, x, k, dim, largest, lengths = case_on(real_kernels, name)
     for given in (None, lengths) if takes_ragged_rows(name) else (None,):
         model = topklab.trace(x.cpu(), k, dim, largest, plan=plan, lengths=None if given is None else given.cpu())
         assert_topk((model.values, model.indices), x.cpu(), k, dim, largest, lengths=given)
         problem = describe(x, k, dim, largest, lengths_dtype=None if given is None else given.dtype)
         tensors = Tensors(
-            x, given, None, model.values.to(where, copy=True), torch.zeros_like(model.indices, device=where)
+            x,
+            given,
+            None,
+            model.values.to(real_kernels, copy=True),
+            torch.zeros_like(model.indices, device=real_kernels),
         )
         assert SIEVE.trace(problem, plan, tensors) == list(model.steps)
 
@@ -153,7 +148,7 @@ def test_the_forced_plans_take_the_paths_they_are_named_for(name):
 
 
 @pytest.mark.parametrize("name", ["short", "short_more_groups", "short_whole"])
-def test_elements_that_rounding_ties_are_still_ranked_exactly(where, name):
+def test_elements_that_rounding_ties_are_still_ranked_exactly(real_kernels, name):
     """Each row has a warp to itself, since one row that needs the exact sort gives it to the warp's other rows too."""
     plan, n, k, _, largest, _ = CASES[name]
     close = 1 + torch.randperm(n, generator=torch.Generator().manual_seed(0)) * 2.0**-23
@@ -161,32 +156,32 @@ def test_elements_that_rounding_ties_are_still_ranked_exactly(where, name):
     rows += [close * 1e-38, (close - 1) * 2**-126, torch.where(torch.arange(n) % 3 == 0, 3e38, -3e38) * close]
     rows.append(make("normal", (n,)).index_fill(0, torch.arange(0, n, 7), torch.nan))
     x = torch.stack(rows).repeat_interleave(32 // plan.team, 0)
-    check("sieve", (x if largest else -x).to(where), k, largest=largest, plan=plan)
+    check("sieve", (x if largest else -x).to(real_kernels), k, largest=largest, plan=plan)
 
 
 @pytest.mark.parametrize("name", ["short", "short_packed"])
-def test_one_kernel_takes_short_rows_of_any_length_and_alignment(where, name):
+def test_one_kernel_takes_short_rows_of_any_length_and_alignment(real_kernels, name):
     plan, _, k, dtype, largest, _ = CASES[name]
     span = plan.team * plan.each
-    buffer = make("normal", (9, span + 8), dtype).to(where)
+    buffer = make("normal", (9, span + 8), dtype).to(real_kernels)
     for start, n in ((0, span), (1, span), (0, span - 8), (2, span - 8), (0, span - 1), (0, k), (8, span // 2 + 1)):
         check("sieve", buffer[:, start : start + n], k, largest=largest, plan=plan)
 
 
 @pytest.mark.parametrize("name", ["rounds", "binned_most_win"])
-def test_whole_rows_are_sorted_even_if_they_defeat_the_sample_of_their_range(where, name):
+def test_whole_rows_are_sorted_even_if_they_defeat_the_sample_of_their_range(real_kernels, name):
     plan, _, k, _, largest, _ = CASES[name]
     normal = make("normal", (k,))
     rows = [normal * 1e-42, normal * 1e37, normal * 1e-5 + 1000, normal.relu() - 1, (normal * 9).exp()]
     rows += [normal.masked_fill(torch.arange(k) % 10 > 0, mask) for mask in (-torch.inf, -6e4, torch.inf, torch.nan)]
-    check("sieve", torch.stack(rows).to(where), k, largest=largest, plan=plan)
+    check("sieve", torch.stack(rows).to(real_kernels), k, largest=largest, plan=plan)
 
 
-def test_one_tie_at_the_bound_is_kept_wherever_it_lies(where):
+def test_one_tie_at_the_bound_is_kept_wherever_it_lies(real_kernels):
     """Every other row is all ties, which sends its whole warp down the path that drops late ties."""
     x = torch.zeros(256, 128, dtype=BF16)
     x[::2].diagonal().fill_(1)
-    check("sieve", x.to(where), 1, plan=ShortRows(4, 32, 2))
+    check("sieve", x.to(real_kernels), 1, plan=ShortRows(4, 32, 2))
 
 
 USUAL = BinnedRows(64, 8, stream=Sieve(64, 256, 5, 20))
@@ -200,14 +195,20 @@ TIERS = {
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("name", TIERS)
-def test_each_row_goes_to_one_tier(where, name):
+def test_each_row_goes_to_one_tier(real_kernels, name):
     """Only a row with more than an eighth of all elements is split."""
     plan = TIERS[name]
     lengths = torch.tensor([9, 0, 16, 17, 128, 129, 512, 513, 701, 9000, 17000, 70000, 3])
     x = make("few_values", (len(lengths), 70000))
-    check("sieve", x.to(where), 16, plan=plan, lengths=lengths.to(where))
+    check("sieve", x.to(real_kernels), 16, plan=plan, lengths=lengths.to(real_kernels))
 
     model = topklab.trace(x, 16, plan=plan, lengths=lengths)
     assert [step.row for step in model.of(Split)] == ([10, 11] if plan.split else [])
-    tensors = Tensors(x.to(where), lengths.to(where), None, model.values.to(where), model.indices.to(where))
+    tensors = Tensors(
+        x.to(real_kernels),
+        lengths.to(real_kernels),
+        None,
+        model.values.to(real_kernels),
+        model.indices.to(real_kernels),
+    )
     assert tuple(SIEVE.trace(model.problem, plan, tensors)) == model.steps

@@ -1,13 +1,10 @@
 """Plans that select from a transposed copy. test_sieve_kernels.py runs them on every kind of values."""
 
-import contextlib
-
 import pytest
 import torch
 
 import topklab
 from tests.boundaries import problem_of
-from tests.emulator import emulated
 from tests.inputs import make
 from tests.oracle import check
 from topklab.calls.pieces import problem_and_pieces
@@ -30,18 +27,12 @@ VIEWS = {  # of a [3, N, 90] tensor, each with its axis
 }
 
 
-@pytest.fixture(params=["emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
-def where(request):
-    with emulated() if request.param == "emulated" else contextlib.nullcontext():
-        yield "cpu" if request.param == "emulated" else "cuda"
-
-
 @pytest.mark.sanitize
 @pytest.mark.parametrize("index_dtype", [torch.int64, torch.int32], ids=str)
 @pytest.mark.parametrize("name", VIEWS)
-def test_any_layout_of_rows(where, name, index_dtype):
+def test_any_layout_of_rows(real_kernels, name, index_dtype):
     view, dim = VIEWS[name]
-    x = view(make("specials", (3, N, 90)).to(where))
+    x = view(make("specials", (3, N, 90)).to(real_kernels))
     assert check("sieve", x, K, dim, plan=PLAN, index_dtype=index_dtype)
 
 
@@ -52,8 +43,8 @@ def test_contiguous_outputs_need_no_last_launch():
 
 
 @pytest.mark.sanitize
-def test_the_plan_inside_keeps_its_own_scratch_memory(where):
-    x = make("few_values", (3001, 3), torch.bfloat16).to(where)
+def test_the_plan_inside_keeps_its_own_scratch_memory(real_kernels):
+    x = make("few_values", (3001, 3), torch.bfloat16).to(real_kernels)
     assert check("sieve", x, 2000, 0, plan=Transposed(LargeK(2, 2, 2500, 0, 0)))
 
 

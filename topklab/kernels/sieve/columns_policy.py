@@ -10,7 +10,7 @@ class Column:
     MIN_ELEMENTS = 1 << 21
     MIN_ELEMENTS_PER_WINNER = (1 << 14, 1 << 13)  # The second is for many rows, which need few parts or none.
     MANY_ROWS = 512
-    ENOUGH_ELEMENTS_IN_MANY_ROWS = 1 << 23  # for any k
+    ENOUGH_ELEMENTS_IN_MANY_ROWS = 1 << 23  # With this many, Columns beats strides however large k is.
     MIN_FILL = 0.3  # blocks for each SM. There are fewer only if the scratch memory has no room for more parts.
     # ShortRows is the quicker on rows up to this length, until its teams grow too wide for their loads to coalesce.
     SHORT_ROW = 512

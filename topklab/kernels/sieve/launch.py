@@ -31,7 +31,8 @@ from topklab.runtime.program import Kernel, Program, lay_out_scratch
 
 def program(problem: Problem, plan: Plan, traced: bool) -> Program:
     if isinstance(plan, Transposed):
-        return transposed_launch.around(problem, program(contiguous_copy(problem), plan.on_copy, traced))
+        on_copy = program(contiguous_copy(problem), plan.on_copy, traced)
+        return transposed_launch.with_transposes(problem, on_copy)
     if isinstance(plan, ShortRows):
         return Program([short_launch.kernel(problem, plan, traced)])
     if isinstance(plan, BinnedRows):

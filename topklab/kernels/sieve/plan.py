@@ -98,13 +98,16 @@ def candidates(problem: Problem, device: Device) -> Iterator[Plan]:
         case Columns() as columns:
             yield from columns_plan.candidates(columns)
         case Transposed():
-            for on_copy in candidates(contiguous_copy(problem), device):
-                if isinstance(on_copy, PlanOnCopy) and (
-                    other := transposed_plan.within_scratch_limit(problem, on_copy)
-                ):
-                    yield other
+            yield from _transposed_candidates(problem, device)
             if rival := _columns(problem, device):
                 yield from columns_plan.candidates(rival)
+
+
+def _transposed_candidates(problem: Problem, device: Device) -> Iterator[Transposed]:
+    for on_copy in candidates(contiguous_copy(problem), device):
+        assert isinstance(on_copy, PlanOnCopy), "the copy's rows are contiguous and full"
+        if transposed := transposed_plan.within_scratch_limit(problem, on_copy):
+            yield transposed
 
 
 def whole_row_sieve(problem: Problem, device: Device) -> Sieve | None:
@@ -118,7 +121,7 @@ def _across_rows(problem: Problem, device: Device) -> Columns | Transposed | Non
     """The two families that read neighbouring rows together."""
     columns = _columns(problem, device)
     transposed = _transposed(problem, device) if transposed_plan.is_quicker(problem, columns) else None
-    # If the copy had no room at a larger k, one more winner would double the time there.
+    # The copy must also fit the scratch limit at every larger k. Where it stopped fitting, the time would double.
     if transposed and all(_transposed(larger, device) for larger in transposed_plan.with_more_winners(problem)):
         return transposed
     return columns
@@ -135,7 +138,7 @@ def _columns(problem: Problem, device: Device) -> Columns | None:
 
 
 def _transposed(problem: Problem, device: Device) -> Transposed | None:
-    if not transposed_plan.has_neighbours(problem):
+    if not transposed_plan.can_transpose(problem):
         return None
     on_copy = plan(contiguous_copy(problem), device)
     assert isinstance(on_copy, PlanOnCopy), "the copy's rows are contiguous and full"

@@ -7,8 +7,8 @@ from topklab.core.problem import Problem
 from topklab.kernels.layout import layout_of, tensors_of, window_macros
 from topklab.kernels.sieve.sizes import entry_bytes
 from topklab.runtime.nvrtc import CudaSource
-from topklab.runtime.parameters import Parameter
-from topklab.runtime.program import Kernel
+from topklab.runtime.parameters import Parameter, Struct
+from topklab.runtime.program import Kernel, PythonStage
 
 _HERE = Path(__file__).parent
 
@@ -47,3 +47,11 @@ def stage(
     """Every kernel of the sieve takes the tensors, their layout and its own settings, and may start early."""
     parameters = (tensors_of(problem), layout_of(problem), settings)
     return Kernel(kernel, grid, threads, parameters, shared_bytes, cluster, early=True)
+
+
+def with_tensors(kernel: Kernel | PythonStage, members: Struct) -> Kernel:
+    """One of the sieve's launches, with these members of its Tensors replaced or added."""
+    assert isinstance(kernel, Kernel), "the sieve is all CUDA C++"
+    tensors, *other_parameters = kernel.parameters
+    assert isinstance(tensors, dict), "every kernel of the sieve takes its Tensors first"
+    return kernel._replace(parameters=(tensors | members, *other_parameters))

@@ -77,20 +77,20 @@ def ranking_step(problem: Problem, row: int, indices: list[int]) -> Ranking:
 
 
 def trace(problem: Problem, plan: Plan, tensors: Tensors) -> list[Step]:
-    shape = (problem.rows, parts_of(*inner_problem_and_plan(problem, plan)), _RECORD_WORDS)
+    inner_problem, inner_plan = inner_problem_and_plan(problem, plan)
+    shape = (problem.rows, parts_of(inner_problem, inner_plan), _RECORD_WORDS)
     records = torch.zeros(shape, dtype=torch.int64, device=tensors.x.device)
     program(problem, plan, True).run(*tensors, records)
     indices = by_row(tensors.indices, problem, problem.k, problem.out_strides)
-    problem, plan = inner_problem_and_plan(problem, plan)
     starts = [0] * problem.rows
-    plans: list[Plan | SplitRows] = [plan] * problem.rows
+    plans: list[Plan | SplitRows] = [inner_plan] * problem.rows
     if problem.ragged:
         first, lengths = (each.flatten().cpu() for each in cut_windows(problem.width, tensors.starts, tensors.lengths))
-        starts, plans = first.tolist(), plan_of_each_row(plan, lengths)
+        starts, plans = first.tolist(), plan_of_each_row(inner_plan, lengths)
     steps: list[Step] = []
     for row, (parts, winners) in enumerate(zip(records.tolist(), indices.flatten(0, 1).tolist(), strict=True)):
         found = [_found_in(record, problem.dtype, starts[row]) for record in parts]
         row_plan = plans[row]
-        steps += [Split(row)] if isinstance(row_plan, SplitRows) else part_steps(problem, row_plan, row, found)
+        steps += [Split(row)] if isinstance(row_plan, SplitRows) else part_steps(inner_problem, row_plan, row, found)
         steps.append(ranking_step(problem, row, winners))
     return steps

@@ -12,7 +12,7 @@ from topklab.kernels.sieve.sizes import BLOCK_SIZES, MAX_PART_LENGTH, entry_byte
 from topklab.kernels.sieve.transposed_problem import transposes_winners
 
 
-def has_neighbours(problem: Problem) -> bool:
+def can_transpose(problem: Problem) -> bool:
     """Whether the rows are full and lie side by side in memory, so that copying them is a coalesced read."""
     if problem.ragged or problem.n > MAX_PART_LENGTH or problem.strides.axis == 1:
         return False
@@ -20,7 +20,7 @@ def has_neighbours(problem: Problem) -> bool:
 
 
 def is_quicker(problem: Problem, columns: Columns | None) -> bool:
-    """Whether the copy beats that plan or, without one, reading each row with strides."""
+    """Whether a transposed copy beats the Columns plan. If that is None, the rival is a read with strides."""
     if columns is None:
         is_small = problem.rows * problem.n < Transpose.MIN_ELEMENTS
         return problem.k > (Transpose.MAX_K_OF_SMALL_INPUT if is_small else Transpose.MAX_K_WITH_STRIDES)
@@ -39,9 +39,10 @@ def with_more_winners(problem: Problem) -> list[Problem]:
 
 
 def within_scratch_limit(problem: Problem, on_copy: PlanOnCopy) -> Transposed | None:
-    """The copy is as large as the input, so the limit on scratch memory allows it only beside a large output.
+    """The Transposed plan around `on_copy`, or None if it would need more scratch memory than is allowed.
 
-    A LargeK with buckets gives up some of its spare capacity if that makes the plan fit.
+    The copy is as large as the input, so it fits only beside a large output. A LargeK with buckets gives up some of its
+    spare capacity if that makes the plan fit.
     """
     multiple = Scratch.OUTPUT_MULTIPLE_IF_STRIDED if transposes_winners(problem) else Scratch.OUTPUT_MULTIPLE
     limit = problem.input_bytes // Scratch.INPUT_DIVISOR + multiple * problem.output_bytes

@@ -26,10 +26,16 @@ def contiguous_copy(problem: Problem) -> Problem:
 
 
 def transposes_winners(problem: Problem) -> bool:
-    """Along the last axis of a view such as `x.T` the outputs are contiguous, so the winners go straight into them."""
+    """Whether the plan needs a last launch that transposes the winners into the outputs.
+
+    It needs none along the last axis of a view such as `x.T`, because the outputs are contiguous there.
+    """
     return problem.out_strides.axis != 1
 
 
 def inner_problem_and_plan(problem: Problem, plan: Plan) -> tuple[Problem, Plan]:
-    """Those of the kernels that select, which decide the samples, the bounds and the trace."""
+    """The problem and the plan that decide the samples, the bounds and the trace.
+
+    For a Transposed plan they are those of its copy. Any other plan is returned as it is, with its problem.
+    """
     return (contiguous_copy(problem), plan.on_copy) if isinstance(plan, Transposed) else (problem, plan)

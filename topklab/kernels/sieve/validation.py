@@ -35,7 +35,7 @@ from topklab.kernels.sieve.sizes import (
     shared_bytes,
     sorted_at_once,
 )
-from topklab.kernels.sieve.transposed_launch import tiles
+from topklab.kernels.sieve.transposed_launch import tile_count
 from topklab.kernels.sieve.transposed_problem import contiguous_copy
 from topklab.kernels.variant import Refusal
 
@@ -158,7 +158,7 @@ def _transposed(problem: Problem, plan: Transposed, device: Device) -> _Rules:
     yield problem.strides.axis != 1, "the rows are contiguous already"
     yield not problem.ragged, "only rows of full length can be transposed"
     yield problem.n <= MAX_PART_LENGTH, "the axis must be at most 2^30 long"
-    yield tiles(problem.rows, problem.n) < _GRID_LIMIT, "there must be under 2^31 blocks"
+    yield tile_count(problem.rows, problem.n) < _GRID_LIMIT, "there must be under 2^31 blocks"
     yield isinstance(plan.on_copy, PlanOnCopy), "on_copy must be a ShortRows, a LongRows, a BinnedRows or a LargeK"
     yield from _rules(contiguous_copy(problem), plan.on_copy, device)
 

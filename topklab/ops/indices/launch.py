@@ -5,10 +5,11 @@ import dataclasses
 import torch
 
 from topklab.core.integers import ceil_div
+from topklab.kernels.sieve.stages import with_tensors
 from topklab.ops.indices.twin import MAX_TABLE_POSITIONS
 from topklab.runtime.nvrtc import CudaSource
 from topklab.runtime.parameters import Address, Struct, i64, pointer, u32
-from topklab.runtime.program import Kernel, Program
+from topklab.runtime.program import Program
 
 # The call's tensors. The scores, the lengths and the starts come first, where `topk` has them too.
 _OFFSETS, _PAGE_TABLE, _INDICES = range(3, 6)
@@ -29,12 +30,11 @@ def with_indices_alone(
         **_page_table(table, page_size),
     }
     stages = []
-    for kernel in program.stages:
-        assert isinstance(kernel, Kernel) and isinstance(kernel.source, CudaSource), "the sieve is all CUDA C++"
+    for stage in program.stages:
+        kernel = with_tensors(stage, members)
+        assert isinstance(kernel.source, CudaSource), "the sieve is all CUDA C++"
         source = dataclasses.replace(kernel.source, macros=(*kernel.source.macros, *macros.items()))
-        tensors, *other_parameters = kernel.parameters
-        assert isinstance(tensors, dict), "every kernel of the sieve takes its Tensors first"
-        stages.append(kernel._replace(source=source, parameters=(tensors | members, *other_parameters)))
+        stages.append(kernel._replace(source=source))
     return program._replace(stages=stages)
 
 
